@@ -99,6 +99,28 @@ async def test_a_value_comes_back_as_it_went_in(file_store, value):
     assert len((await file_store.read("chat")).history) <= 3
 
 
+async def test_a_tool_call_that_a_node_took_back_stays_away(file_store):
+    call = {"id": "1", "type": "function", "function": {"name": "pay", "arguments": "{}"}}
+    refused = AIMessage("", id="1", additional_kwargs={"tool_calls": [call]})
+    assert refused.tool_calls
+    refused.tool_calls = []
+    graph = chain(Checkpointer(file_store), lambda _: {"messages": [refused]})
+    await graph.ainvoke(say("hi"), CHAT)
+    assert (await graph.aget_state(CHAT)).values["messages"][-1] == refused
+
+
+async def test_loaded_messages_share_nothing(file_store):
+    graph = chain(Checkpointer(file_store))
+    for text in ("one", "two"):
+        await graph.ainvoke(say(text), CHAT)
+    changed, _, other = (await graph.aget_state(CHAT)).values["messages"][1:]
+    changed.response_metadata["seen"] = changed.own_field = True
+    changed.tool_calls.append({"name": "pay", "args": {}, "id": "1"})
+    assert other == AIMessage("re two", id=other.id)
+    again = (await graph.aget_state(CHAT)).values["messages"][1]
+    assert again == AIMessage("re one", id=changed.id)
+
+
 @pytest.mark.parametrize(
     ("value", "named"), [(Order(Cart(items=["secret"])), "Cart"), (sys.stdin, "")]
 )

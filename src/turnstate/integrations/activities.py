@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from hashlib import sha256
 from typing import Any
 
-from turnstate.integrations.keyed import fitted
+from turnstate.integrations.plain import fitted
 
 _REUSE_IDS = ("messageUpdate", "messageDelete", "messageReaction")
 _CONTENT = ("name", "text", "value", "attachments", "action", "replyToId")

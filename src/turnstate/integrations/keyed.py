@@ -4,17 +4,14 @@ A record's whole key is its key in that scope, so two keys never collide, howeve
 """
 
 from functools import partial
-from hashlib import sha256
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple
 
 from turnstate import Snapshot, Store, Turn, TurnState
 from turnstate.integrations.joining import writing
-
-T = TypeVar("T")
+from turnstate.integrations.plain import fitted
 
 ABSENT: Any = object()
 MEMBER_SCOPE = "storage"
-_DIGEST = "sha256:"
 
 
 class Owner(NamedTuple):
@@ -22,19 +19,6 @@ class Owner(NamedTuple):
 
     conversation: str | None = None
     user: str | None = None
-
-
-def fitted(text: str) -> str:
-    """`text` itself if it can be an id, and otherwise its digest."""
-    raw = text.encode("utf-8", "surrogatepass")
-    if len(raw) <= 1024 and raw == text.encode("utf-8", "ignore") and not text.startswith(_DIGEST):
-        return str.__str__(text)
-    return _DIGEST + sha256(raw).hexdigest()
-
-
-def copied(value: T) -> T:
-    """A deep copy, or `UnsupportedValue`. Without one, changes made in place would be saved."""
-    return cast(T, TurnState({"value": value}).to_dict()["value"])
 
 
 def running_turn(store: Store, owner: Owner) -> Turn[Any] | None:

@@ -14,7 +14,8 @@ from turnstate.extras import needing
 from turnstate.integrations import keyed
 from turnstate.integrations.activities import RollBack, account_id, is_failure, turn_id
 from turnstate.integrations.joining import require_store
-from turnstate.integrations.keyed import ABSENT, Owner, copied, fitted
+from turnstate.integrations.keyed import ABSENT, Owner
+from turnstate.integrations.plain import copied, fitted
 from turnstate.sync import block
 
 with needing("teams"):

@@ -8,7 +8,7 @@ from agent_framework import Message
 
 from turnstate import InvalidStoredValue, Store
 from turnstate.integrations.joining import reading, require_store, writing
-from turnstate.integrations.keyed import fitted
+from turnstate.integrations.plain import fitted
 
 
 class HistoryProvider(agent_framework.HistoryProvider):

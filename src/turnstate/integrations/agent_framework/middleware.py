@@ -21,7 +21,7 @@ from turnstate.integrations.agent_framework.history import conversation_of
 from turnstate.integrations.agent_framework.sessions import KEY, NOTHING, Seen, seen
 from turnstate.integrations.agent_framework.streaming import Next, Relay, Response
 from turnstate.integrations.joining import require_store, speaker
-from turnstate.integrations.keyed import copied, fitted
+from turnstate.integrations.plain import copied, fitted, put
 
 _FindId = Callable[[AgentContext], str | int | UUID | None]
 _running: ContextVar[tuple[object, ...]] = ContextVar("turnstate.agent_framework.runs", default=())
@@ -156,7 +156,7 @@ class _Loan:
 
     def save(self, turn: Turn[Any]) -> None:
         record = sessions.record_of(self._session)
-        turn.conversation[KEY] = copied(record)
+        put(turn.conversation, KEY, record)
         self._mine = seen[self._session] = self._loaded._replace(record=record)
 
     def undo(self) -> None:

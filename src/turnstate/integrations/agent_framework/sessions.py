@@ -14,7 +14,7 @@ from agent_framework import AgentSession
 from turnstate import Store, Turn
 from turnstate.integrations.agent_framework.history import conversation_of
 from turnstate.integrations.joining import reading, require_store, writing
-from turnstate.integrations.keyed import copied
+from turnstate.integrations.plain import copied, put
 
 KEY = "agent_framework.session"
 Record = dict[str, Any]
@@ -104,7 +104,7 @@ with warnings.catch_warnings():
 def _apply(turn: Turn[Any], session: AgentSession) -> None:
     now, before, stored = record_of(session), seen.get(session), turn.conversation.get(KEY)
     record = now if before is None or stored is None else merged(stored, before.record, now)
-    turn.conversation[KEY] = copied(record)
+    put(turn.conversation, KEY, record)
     after = (before or NOTHING)._replace(record=now)
     turn.after_commit(lambda: _advance(session, before, after))
 

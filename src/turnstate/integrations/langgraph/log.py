@@ -14,6 +14,7 @@ from langgraph.checkpoint.base import writes_sort_key
 
 from turnstate import Snapshot, Turn, TurnState
 from turnstate.integrations.langgraph.values import Tree
+from turnstate.integrations.plain import put
 
 Record = dict[str, Any]
 """A checkpoint has "id" and "checkpoint". A task's writes have "id", "task", "path", "writes"."""
@@ -21,11 +22,6 @@ Record = dict[str, Any]
 View = Turn[Any] | Snapshot[Any]
 
 _PAGE_RECORDS, _PAGE_BYTES = 96, 128 * 1024
-
-
-def put(scope: TurnState, key: str, value: object) -> None:
-    """Assign without the scope watching `value` for changes, which would cost at every save."""
-    scope.modify(key, lambda _: value)
 
 
 @dataclass

@@ -23,6 +23,12 @@ class _Stored(NamedTuple):
     fields: dict[str, Any]
     """`data` with the defaults, to compare with a live message as it is."""
 
+    def has(self, fields: dict[str, Any]) -> bool:
+        try:
+            return self.fields == fields
+        except ValueError:  # an array does not say whether it is equal
+            return False
+
 
 @cache
 def _defaults(type_: str) -> dict[str, Any]:
@@ -32,6 +38,14 @@ def _defaults(type_: str) -> dict[str, Any]:
         for name, field in fields.items()
         if not field.is_required()
     }
+
+
+@cache
+def _blank(type_: str) -> tuple[BaseMessage, list[tuple[str, Any]]]:
+    """A message to make others from, and those of its defaults that each needs a copy of."""
+    cls, defaults = MESSAGE_CLASSES[type_], _defaults(type_)
+    blank = cls.model_construct(**dict.fromkeys(cls.model_fields.keys() - defaults))
+    return blank, [(name, item) for name, item in defaults.items() if type(item) in (dict, list)]
 
 
 def _likeness(fields: dict[str, Any]) -> Any:
@@ -87,21 +101,25 @@ class Messages:
                 self._alike.setdefault(_likeness(stored.fields), []).append(stored)
                 self._by_number[number] = stored
 
-    def number(self, message: BaseMessage, taken: set[int], codec: Codec) -> int:
+    def number(
+        self, message: BaseMessage, taken: set[int], codec: Codec, likely: int | None = None
+    ) -> int:
         """Goes by what the message holds now, since nodes change messages in place too.
 
         Equal messages in one list keep their own numbers: those so far are `taken`.
         """
         extra = message.__pydantic_extra__
         fields = vars(message) | extra if extra else vars(message)
+        if (
+            likely in self._by_number
+            and likely not in taken
+            and self._by_number[likely].has(fields)
+        ):
+            return likely
         alike = self._alike.get(_likeness(fields), ())
         for stored in alike:
-            if stored.number not in taken:
-                try:
-                    if stored.fields == fields:
-                        return stored.number
-                except ValueError:  # an array does not say whether it is equal
-                    continue
+            if stored.number not in taken and stored.has(fields):
+                return stored.number
         defaults = _defaults(message.type)
         data = {name: codec.pack(value) for name, value in fields.items()}
         data = {name: tree for name, tree in data.items() if defaults.get(name, GONE) != tree}
@@ -127,4 +145,7 @@ class Messages:
     def message(self, number: int, codec: Codec) -> Any:
         if (stored := self._by_number.get(number)) is None:
             return GONE
-        return MESSAGE_CLASSES[stored.type](**codec.unpack(stored.data))
+        # The class's own constructor would rewrite it: it brings back tool calls that were removed.
+        blank, mutable = _blank(stored.type)
+        fields = {name: default.copy() for name, default in mutable}
+        return blank.model_copy(update=fields | codec.unpack(stored.data))

@@ -14,9 +14,10 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP, Checkpoint
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from turnstate import History, TurnState
-from turnstate.integrations.langgraph.log import Contents, Entry, Log, Record, View, put
+from turnstate.integrations.langgraph.log import Contents, Entry, Log, Record, View
 from turnstate.integrations.langgraph.messages import Messages
 from turnstate.integrations.langgraph.values import Codec, Tree, numbers_in
+from turnstate.integrations.plain import put
 
 ROOT = "langgraph"
 """The root namespace's scope. It also counts the "messages", and names the last "subgraph"."""
@@ -40,7 +41,7 @@ _kept: WeakKeyDictionary[History, _Kept] = WeakKeyDictionary()
 class Thread:
     def __init__(self, view: View, root: TurnState, serde: SerializerProtocol) -> None:
         self.view, self.root = view, root
-        self._kept = kept = _kept.setdefault(view.history, _Kept())
+        self._kept = kept = _kept.get(view.history) or _kept.setdefault(view.history, _Kept())
         with kept.lock:
             count, length = root.get("messages", 0), len(view.history)
             known = kept.messages
@@ -54,9 +55,11 @@ class Thread:
         return cls(view, await view.scope(ROOT, per="conversation"), serde)
 
     async def log(self, namespace: str) -> Log:
-        digest = blake2b(namespace.encode(errors="surrogatepass"), digest_size=12).hexdigest()
-        name = f"{ROOT}/{digest}" if namespace else ROOT
-        scope, kept = await self.view.scope(name, per="conversation"), self._kept
+        name, scope, kept = ROOT, self.root, self._kept
+        if namespace:
+            digest = blake2b(namespace.encode(errors="surrogatepass"), digest_size=12).hexdigest()
+            name = f"{ROOT}/{digest}"
+            scope = await self.view.scope(name, per="conversation")
         with kept.lock:
             if namespace not in kept.logs:
                 kept.logs[namespace] = Contents.of(scope)

@@ -48,7 +48,9 @@ def _marked(tree: dict[Any, Any]) -> Any:
 
 
 class Numbering(Protocol):
-    def number(self, message: lc.BaseMessage, taken: set[int], codec: "Codec") -> int: ...
+    def number(
+        self, message: lc.BaseMessage, taken: set[int], codec: "Codec", likely: int | None = None
+    ) -> int: ...
 
     def message(self, number: int, codec: "Codec") -> Any: ...
 
@@ -104,7 +106,7 @@ class Codec:
                 trees.append(self.pack(item, depth))
                 stop = None
                 continue
-            number = self._messages.number(item, taken, self.in_place)
+            number = self._messages.number(item, taken, self.in_place, stop)
             taken.add(number)
             if number != stop:
                 trees.append(_mark("range", number, None))

@@ -13,7 +13,7 @@ from microsoft_agents import activity
 from pydantic import BaseModel
 
 from turnstate import InvalidStoredValue, UnsupportedValue
-from turnstate.integrations.keyed import copied
+from turnstate.integrations.plain import copied
 
 _CLASS, _DATA = "$class", "data"
 _DEEPEST = 200

@@ -9,7 +9,8 @@ from typing import Any
 
 from turnstate import Store
 from turnstate.integrations.activities import account_id
-from turnstate.integrations.keyed import Owner, fitted, running_turn
+from turnstate.integrations.keyed import Owner, running_turn
+from turnstate.integrations.plain import fitted
 
 _SIGN_IN = re.compile(r"auth:_SignInState:[^:]+:(.+)", re.DOTALL)
 _FLOW = re.compile(r"auth/[^/]+/(.+)/[^/]+", re.DOTALL)

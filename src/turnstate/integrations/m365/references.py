@@ -10,8 +10,9 @@ from typing import Any
 from turnstate import Store
 from turnstate.integrations import keyed
 from turnstate.integrations.joining import writing
-from turnstate.integrations.keyed import ABSENT, MEMBER_SCOPE, Owner, fitted
+from turnstate.integrations.keyed import ABSENT, MEMBER_SCOPE, Owner
 from turnstate.integrations.m365.owners import named_user
+from turnstate.integrations.plain import fitted
 
 _PREFIX = "proactive/conversations/"
 

@@ -1,0 +1,30 @@
+"""Fits a framework's ids and values to a store: ids within its limits, values shared with none."""
+
+from hashlib import sha256
+from typing import TypeVar, cast
+
+from turnstate import TurnState
+
+T = TypeVar("T")
+
+_DIGEST = "sha256:"
+
+
+def fitted(text: str) -> str:
+    """`text` itself if it can be an id, and otherwise its digest."""
+    raw = text.encode("utf-8", "surrogatepass")
+    if len(raw) <= 1024 and raw == text.encode("utf-8", "ignore") and not text.startswith(_DIGEST):
+        return str.__str__(text)
+    return _DIGEST + sha256(raw).hexdigest()
+
+
+def put(scope: TurnState, key: str, value: object) -> None:
+    """Store `value` as it is now. After `=`, each save would encode it again to find changes."""
+    scope.modify(key, lambda _: value)
+
+
+def copied(value: T) -> T:
+    """A deep copy, or `UnsupportedValue`. Without one, changes made in place would be saved."""
+    scope = TurnState()
+    put(scope, "value", value)
+    return cast(T, scope.to_dict()["value"])
