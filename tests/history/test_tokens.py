@@ -42,3 +42,8 @@ def test_a_calls_arguments_are_counted():
 @pytest.mark.parametrize("text", ["明天的天气怎么样", "あしたのてんきは", "내일날씨어때요"])
 def test_cjk_text_counts_more_than_a_token_a_character(text):
     assert estimate_tokens(user(text * 100)) > len(text) * 100
+
+
+@pytest.mark.parametrize("text", ["", "Where is my bag?", "\ud800", "data:image/png;base64,QUJD"])
+def test_a_plain_message_counts_the_same_as_one_that_is_taken_apart(text):
+    assert estimate_tokens(user(text)) == estimate_tokens({**user(text), "text": ""})

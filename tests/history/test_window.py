@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from tests.history.judge import FORMATS, Signer, faults
 from tests.history.shapes import ANTHROPIC, SYSTEM, calls, chat, results, says, user
 from tests.history.test_repair import broken_histories
+from turnstate.history.notes import STARTS, Starts
 from turnstate.history.timeline import Timeline
 from turnstate.history.tokens import estimate_tokens
 
@@ -97,6 +98,29 @@ def test_the_shortcut_gives_what_the_full_choice_would(history_of, monkeypatch, 
             assert asyncio.run(windows(messages, budget)) == quick
 
     holds()
+
+
+@pytest.mark.parametrize("odd", [user(" "), says(""), {"role": "user", "name": "ann"}, SYSTEM])
+async def test_the_shortcut_leaves_each_budget_the_start_that_the_full_choice_would(
+    history_of, monkeypatch, odd
+):
+    async def no_shortcut(reader, budget):
+        return None
+
+    async def windows_and_starts():
+        seen = []
+        async with history_of([]) as history:
+            for message in [*chat(12), odd, *chat(12, first=12)]:
+                history.append(message)
+                for budget in ({"max_messages": 8}, {"max_tokens": 150}):
+                    window = await history.window(**budget)
+                    starts = Starts.load(history._timeline().note(STARTS))
+                    seen.append((window, [s[:3] for s in starts.recent], starts.first_move))
+        return seen
+
+    quick = await windows_and_starts()
+    monkeypatch.setattr("turnstate.history.window.extend_last_window", no_shortcut)
+    assert await windows_and_starts() == quick
 
 
 TAKES_TURNS = """

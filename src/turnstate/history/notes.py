@@ -1,7 +1,7 @@
 """What history keeps beside its messages: the summary, and where each budget's window starts."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from turnstate.state.codec import decode, encode, encode_unchecked
 
@@ -86,6 +86,34 @@ class Starts(NamedTuple):
             return self
         recent = [start._replace(checked=None) for start in self.recent]
         return Starts(recent, self.first_move, position)
+
+
+class UsedStart:
+    """One budget's start, updated within the note's own lists.
+
+    It does what `Starts.of` and `Starts.using` do, which would cost a tenth of a small window.
+    """
+
+    __slots__ = ("_note", "last")
+
+    def __init__(self, raw: bytes | None, budget: str) -> None:
+        self._note: Any = [[], None, 0] if raw is None else decode(raw)
+        self.last: Start | None = None
+        for fields in self._note[0]:
+            if fields[0] == budget:
+                self.last = tuple.__new__(Start, fields)
+                self._note[0].remove(fields)
+                break
+
+    def dump(self, position: int, moved_at: int, checked: int, tokens: int, signed: bool) -> bytes:
+        """The note, with these fields of `last` replaced and its budget first."""
+        assert self.last is not None
+        budget, was_at, covered, _, stale, lead, _, _, _ = self.last
+        others, first_move, stale_for_all = self._note
+        if first_move is None and position != was_at:
+            first_move = moved_at
+        start = [budget, position, covered, moved_at, stale, lead, checked, tokens, signed]
+        return encode_unchecked([[start, *others], first_move, stale_for_all])
 
 
 def after_removal(notes: Mapping[str, bytes], first: int, length: int) -> dict[str, bytes]:

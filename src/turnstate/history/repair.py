@@ -24,8 +24,8 @@ def repair(items: list[Item], lead: list[Item]) -> tuple[list[list[Item]], bool]
 
     The first list is what precedes the first exchange, and is mostly empty.
     """
-    if not any(item.calls or item.results or item.untidy for item in items):
-        return _divide(items, set()), True
+    if exchanges := _divide_if_orderly(items):
+        return exchanges, True
     tidied = formats.tidy(items, lead)
     steps, orphans = _pair(tidied)
     broken = [step for step in steps if step.displaced or len(step.answers) < len(step.calls)]
@@ -51,6 +51,32 @@ def without_thinking(items: list[Item], before: int) -> list[Item]:
         elif message := anthropic.without_thinking(item.message):
             kept.append(replace(item, message=message, signed=False))
     return kept
+
+
+def _divide_if_orderly(items: list[Item]) -> list[list[Item]] | None:
+    """The usual case in one pass: nothing to tidy, and results right after their calls, in turn."""
+    exchanges: list[list[Item]] = [[]]
+    pairing = None
+    unanswered: list[Tool] = []
+    for item in items:
+        if item.untidy:
+            return None
+        if item.results:
+            if item.pairing is not pairing or (
+                pairing is anthropic.PAIRING and len(item.message["content"]) > len(item.results)
+            ):
+                return None
+            for result in item.results:
+                if not unanswered or unanswered.pop()[:2] != result[:2]:  # the id and the name
+                    return None
+        elif unanswered:
+            return None
+        elif item.calls:
+            pairing, unanswered = item.pairing, list(reversed(item.calls))
+        elif item.kind == "user":
+            exchanges.append([])
+        exchanges[-1].append(item)
+    return None if unanswered else exchanges
 
 
 def _same(these: list[Item], those: list[Item]) -> bool:

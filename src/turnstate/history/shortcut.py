@@ -9,45 +9,46 @@ from typing import Any
 from turnstate.history import formats
 from turnstate.history.budget import Budget, first_with_room
 from turnstate.history.formats import anthropic
-from turnstate.history.formats.item import Item
-from turnstate.history.notes import STARTS, SUMMARY, Start, Starts, Summary
+from turnstate.history.formats.item import plain_text
+from turnstate.history.notes import STARTS, SUMMARY, Summary, UsedStart
 from turnstate.history.reader import Reader
 from turnstate.history.repair import repair
 from turnstate.state.codec import decode_many
 
 
 async def extend_last_window(reader: Reader, budget: Budget) -> list[Any] | None:
-    starts = Starts.load(reader.note(STARTS))
-    last = starts.of(budget.name)
+    used = UsedStart(reader.note(STARTS), budget.name)
+    last = used.last
     if last is None or last.checked is None or last.stale > last.checked:
         return None
-    summary = Summary.load(reader.note(SUMMARY))
+    summary = Summary.load(raw) if (raw := reader.note(SUMMARY)) else None
     if last.checked >= reader.length or last.covered != (summary.covers if summary else 0):
         return None
 
     body = decode_many(await reader.raws(last.position, reader.length))
     known = last.checked - last.position
-    new = formats.read_all(body[known:], last.checked)
-    exchanges, intact = repair(new, [])
-    if not intact or exchanges[0] or _repeats_an_id(new, body[:known]):
+    examined = _examine_plain(body, known) or _examine(body, known)
+    if examined is None:
         return None
+    checked, signed = last.position + examined[0], last.signed or examined[1]
     front = decode_many(await reader.raws(0, last.lead)) if last.lead else []
     if summary:
         front.append(formats.summary_message(summary.text, formats.read(body[0])))
 
-    checked = exchanges[-1][0].position
-    newest = checked - reader.length  # as an index from the end
+    # As indexes from the end, since leaving thinking out can shorten the body.
+    new, newest = last.checked - reader.length, checked - reader.length
     if last.stale > last.position:
         stale = last.stale - last.position
         body[:stale] = [m for m in map(anthropic.without_thinking, body[:stale]) if m is not None]
-    if budget.count_tokens:  # it may differ from call to call, so its counts are never stored
-        tokens = budget.tokens(front + body[:newest])
-    else:
-        tokens = last.tokens + budget.tokens(body[-len(new) : newest])
-    newest_tokens = budget.tokens(body[newest:])
-    signed = last.signed or any(item.signed for item in new)
+    tokens = newest_tokens = 0
+    if budget.max_tokens is not None:
+        if budget.count_tokens:  # it may differ from call to call, so its counts are never stored
+            tokens = budget.tokens(front + body[:newest])
+        else:
+            tokens = last.tokens + budget.tokens(body[new:newest])
+        newest_tokens = budget.tokens(body[newest:])
 
-    position, moved_at, first_move = last.position, last.moved_at, starts.first_move
+    position, moved_at = last.position, last.moved_at
     if budget.share(len(front) + len(body), tokens + newest_tokens) > 1:
         if signed or len(body) == -newest:
             return None
@@ -55,28 +56,45 @@ async def extend_last_window(reader: Reader, budget: Budget) -> list[Any] | None
         dropped, tokens = first_with_room(cuts)
         del body[:dropped]
         position, tokens, moved_at = position + dropped, tokens - newest_tokens, reader.length
-        first_move = moved_at if first_move is None else first_move
 
     tokens = 0 if budget.count_tokens else tokens
-    start = Start(
-        budget.name,
-        position,
-        last.covered,
-        moved_at,
-        last.stale,
-        last.lead,
-        checked,
-        tokens,
-        signed,
-    )
-    if start != starts.recent[0]:
-        reader.set_note(STARTS, starts.using(start, first_move).dump(), quiet=True)
-    return front + body
+    reader.set_note(STARTS, used.dump(position, moved_at, checked, tokens, signed), quiet=True)
+    return front + body if front else body
 
 
-def _repeats_an_id(new: list[Item], older: list[Any]) -> bool:
-    ids = [item.message["id"] for item in new if item.untidy and "id" in item.message]
-    return bool(ids) and any(isinstance(m, dict) and m.get("id") in ids for m in older)
+def _examine(body: list[Any], known: int) -> tuple[int, bool] | None:
+    """Where the newest exchange starts, and whether what follows `known` holds signed thinking.
+
+    `None` unless that is whole exchanges which need no repair.
+    """
+    new = formats.read_all(body[known:], known)
+    exchanges, intact = repair(new, [])
+    if not intact or exchanges[0]:
+        return None
+    signed = False
+    for item in new:
+        signed |= item.signed
+        if item.untidy and "id" in item.message and _has_id(body[:known], item.message["id"]):
+            return None
+    return exchanges[-1][0].position, signed
+
+
+def _examine_plain(body: list[Any], known: int) -> tuple[int, bool] | None:
+    """`_examine` for plain talk, which every provider takes as it is. `None` for all else."""
+    newest = None
+    for index in range(known, len(body)):
+        text = plain_text(body[index])
+        if not text or text.isspace():
+            return None
+        if body[index]["role"] == "user":
+            newest = index
+        elif newest is None:
+            return None
+    return None if newest is None else (newest, False)
+
+
+def _has_id(messages: list[Any], id_: object) -> bool:
+    return any(isinstance(message, dict) and message.get("id") == id_ for message in messages)
 
 
 def _cuts(

@@ -6,6 +6,8 @@ benchmarks/tokens.py measures it against real ones.
 import string
 from typing import Any
 
+from turnstate.history.formats.item import plain_text
+
 PER_MESSAGE = 4
 PER_MEDIUM = 1600  # about a full-size picture; long audio and documents cost more
 
@@ -41,9 +43,14 @@ _FRAMING = frozenset({"role", "content", "parts", "type", "text"})
 
 def estimate_tokens(message: Any) -> int:
     """About how many tokens a message takes, and seldom fewer than it does."""
-    texts: list[str] = []
-    other = _gather(message, texts)
-    raw = "".join(texts).encode("utf-8", "surrogatepass")
+    text = plain_text(message)
+    if text is not None and not text.startswith("data:"):
+        text, other = message["role"] + text, 0
+    else:
+        texts: list[str] = []
+        other = _gather(message, texts)
+        text = "".join(texts)
+    raw = text.encode("utf-8", "surrogatepass")
     eighths = int.from_bytes(raw.translate(_AS_BITS)).bit_count()
     return PER_MESSAGE + other + (eighths + 7) // 8
 

@@ -47,6 +47,15 @@ def text_of(value: object) -> str | None:
     return value if isinstance(value, str) else None
 
 
+def plain_text(message: Any) -> str | None:
+    """What a user or the model says, in a message that has nothing but its role and a string."""
+    if type(message) is dict and len(message) == 2 and message.get("role") in ("user", "assistant"):
+        content = message.get("content")
+        if type(content) is str:
+            return content
+    return None
+
+
 def dicts_in(value: object) -> list[Message]:
     if isinstance(value, list | tuple):
         return [inner for inner in value if isinstance(inner, dict)]
