@@ -229,6 +229,47 @@ async def test_runs_at_once_lose_nothing_whatever_the_caller_does(make, store, s
     await assert_holds(store, order)
 
 
+@pytest.mark.parametrize("then", ["set", "run"])
+async def test_a_change_that_is_taken_back_in_the_same_turn_is_not_kept(
+    make, store, sessions, then
+):
+    session = chat()
+    session.state["plan"] = "free"
+    await sessions.set("chat", session)
+    async with store.turn("chat", user="ann"):
+        session.state.update(plan="paid", coupon="x")
+        await sessions.set("chat", session)
+        session.state["plan"] = "free"
+        del session.state["coupon"]
+        await (sessions.set("chat", session) if then == "set" else say(make(), "one", session))
+    state = (await sessions.get("chat")).state
+    assert (state["plan"], "coupon" in state) == ("free", False)
+
+
+async def test_a_set_that_fell_with_its_turn_can_be_made_again(store, sessions):
+    await sessions.set("chat", session := chat())
+    session.state["plan"] = "paid"
+    with pytest.raises(ZeroDivisionError):
+        async with store.turn("chat"):
+            await sessions.set("chat", session)
+            raise ZeroDivisionError
+    await sessions.set("chat", session)
+    assert (await sessions.get("chat")).state == {"plan": "paid"}
+
+
+async def test_a_session_that_was_set_twice_in_a_turn_undoes_no_later_change(store, sessions):
+    await sessions.set("chat", old := chat())
+    async with store.turn("chat"):
+        for plan in ("trial", "free"):
+            old.state["plan"] = plan
+            await sessions.set("chat", old)
+    newer = await sessions.get("chat")
+    newer.state["plan"] = "paid"
+    await sessions.set("chat", newer)
+    await sessions.set("chat", old)
+    assert (await sessions.get("chat")).state == {"plan": "paid"}
+
+
 async def test_a_session_kept_under_another_key_keeps_every_change(make, store, sessions):
     await say(make(), "one", session := chat())
     await sessions.set("key", session)
@@ -239,6 +280,13 @@ async def test_a_session_kept_under_another_key_keeps_every_change(make, store, 
     assert (session.session_id, session.state["language"]) == ("chat", "de")
     await assert_holds(store, ["one", "two"])
     assert (await store.erase_user("ann")).deleted == ["chat", "key"]
+
+
+async def test_a_session_that_a_turn_stores_elsewhere_is_erased_with_its_user(store, sessions):
+    async with store.turn("chat", user="ann"):
+        await sessions.set("helper", AgentSession(session_id="helper"))
+    await store.erase_user("ann")
+    assert await sessions.get("helper") is None
 
 
 async def test_a_live_session_does_not_bring_back_what_was_erased(make, store):

@@ -146,7 +146,7 @@ class _Loan:
 
     def load(self, turn: Turn[Any]) -> None:
         session, stored = self._session, copied(turn.conversation.get(KEY))
-        before, now = seen[session], sessions.record_of(session)
+        before, now = sessions.seen_in(turn, session) or NOTHING, sessions.record_of(session)
         # One that has not been in a run here, as when it is moved from another id, comes whole.
         moved = stored is None and not before.in_run
         self._start = now if moved else sessions.merged(stored, before.record, now)

@@ -6,14 +6,14 @@ store, and only what has changed in it since then is applied.
 
 import warnings
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 import agent_framework
 from agent_framework import AgentSession
 
-from turnstate import Store, Turn
+from turnstate import History, Store, Turn
 from turnstate.integrations.agent_framework.history import conversation_of
-from turnstate.integrations.joining import reading, require_store, writing
+from turnstate.integrations.joining import reading, require_store, speaker, writing
 from turnstate.integrations.plain import copied, put
 
 KEY = "agent_framework.session"
@@ -28,6 +28,26 @@ class Seen(NamedTuple):
 
 NOTHING = Seen({"service_session_id": None, "state": {}})
 seen: WeakKeyDictionary[AgentSession, Seen] = WeakKeyDictionary()
+
+
+class _Pending(NamedTuple):
+    """What a session will have seen once the turn that `set` it commits."""
+
+    turn: ref[History]
+    """Its history stands for it, being one object in a turn's async and blocking form."""
+    before: Seen
+    after: Seen
+
+
+_pending: WeakKeyDictionary[AgentSession, _Pending] = WeakKeyDictionary()
+
+
+def seen_in(turn: Turn[Any], session: AgentSession) -> Seen | None:
+    """What the session last had from the store, or gave to this turn."""
+    pending = _pending.get(session)
+    if pending and pending.turn() is turn.history and pending.before is seen.get(session, NOTHING):
+        return pending.after
+    return seen.get(session)
 
 
 def record_of(session: AgentSession) -> Record:
@@ -88,7 +108,7 @@ with warnings.catch_warnings():
                 async with writing(self._store, own, user=before.user) as turn:
                     if KEY in turn.conversation:  # or the next run would not see the changes
                         _apply(turn, session)
-            user = None if before is None else before.user
+            user = (before or NOTHING).user or speaker(self._store, conversation)
             async with writing(self._store, conversation, user=user) as turn:
                 if conversation == own:
                     _apply(turn, session)
@@ -102,13 +122,16 @@ with warnings.catch_warnings():
 
 
 def _apply(turn: Turn[Any], session: AgentSession) -> None:
-    now, before, stored = record_of(session), seen.get(session), turn.conversation.get(KEY)
+    now, before, stored = record_of(session), seen_in(turn, session), turn.conversation.get(KEY)
     record = now if before is None or stored is None else merged(stored, before.record, now)
     put(turn.conversation, KEY, record)
     after = (before or NOTHING)._replace(record=now)
-    turn.after_commit(lambda: _advance(session, before, after))
+    pending = _pending[session] = _Pending(ref(turn.history), seen.get(session, NOTHING), after)
+    turn.after_commit(lambda: _advance(session, pending))
 
 
-def _advance(session: AgentSession, before: Seen | None, after: Seen) -> None:
-    if seen.get(session) is before:  # no run has had the session since
-        seen[session] = after
+def _advance(session: AgentSession, pending: _Pending) -> None:
+    if _pending.get(session) is pending:
+        del _pending[session]
+        if seen.get(session, NOTHING) is pending.before:  # no run has had the session since
+            seen[session] = pending.after
