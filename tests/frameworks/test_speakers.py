@@ -11,6 +11,7 @@ from pydantic_ai.exceptions import UserError
 from tests.frameworks.bots import Script
 from tests.frameworks.bots.agent_framework import Scripted
 from tests.frameworks.graphs import chain, say
+from turnstate import TurnStateSealedError
 from turnstate.integrations.agent_framework import HistoryProvider, TurnMiddleware
 from turnstate.integrations.langgraph import Checkpointer
 from turnstate.integrations.openai_agents import Session
@@ -71,6 +72,23 @@ async def test_what_a_turn_stores_in_another_conversation_is_erased_with_its_use
     await store.erase_user("ann")
     assert b"apricot" not in await exported(store)
     assert b"blueberry" in await exported(store)
+
+
+async def test_a_task_that_outlives_a_failed_turn_leaves_no_words_without_a_user(run, open_store):
+    store, ended = open_store("memory://"), asyncio.Event()
+
+    async def straggle():
+        await ended.wait()
+        await run(store, "helper", None, "apricot")
+
+    with pytest.raises(ZeroDivisionError):
+        async with store.turn("chat", user="ann"):
+            straggler = asyncio.create_task(straggle())
+            raise ZeroDivisionError
+    ended.set()
+    with pytest.raises(TurnStateSealedError):
+        await straggler
+    assert b"apricot" not in await exported(store)
 
 
 async def test_a_run_that_names_a_user_is_refused_in_a_turn_that_has_none(run, open_store):

@@ -8,18 +8,10 @@ from uuid import uuid4
 
 from pydantic import ValidationError
 
-from turnstate import (
-    InvalidStoredValue,
-    Snapshot,
-    Store,
-    Turn,
-    TurnState,
-    UnsupportedValue,
-    VersionUnavailable,
-)
+from turnstate import InvalidStoredValue, Snapshot, Store, Turn, TurnState, UnsupportedValue
 from turnstate.extras import needing
 from turnstate.integrations.adk_state import WatchedState
-from turnstate.integrations.joining import reading, require_store, writing
+from turnstate.integrations.joining import again_if_deleted, reading, require_store, writing
 
 with needing("adk"):
     from google.adk.errors import StaleSessionError
@@ -99,16 +91,15 @@ class SessionService(BaseSessionService):
         conversation = self._conversation(key)
         return await self._get(conversation, key, config or GetSessionConfig()) if user_id else None
 
+    @again_if_deleted
     async def _get(self, conversation: str, key: _Key, config: GetSessionConfig) -> Session | None:
-        while True:
-            view = await reading(self._store, conversation, user=key.user)
-            with suppress(VersionUnavailable):  # deleted while it was read
-                record = await view.scope(_RECORD, per="conversation")
-                if not record:
-                    return None
-                session = await _session(view, key, record)
-                session.events = await _events(view, config)
-                return session
+        view = await reading(self._store, conversation, user=key.user)
+        record = await view.scope(_RECORD, per="conversation")
+        if not record:
+            return None
+        session = await _session(view, key, record)
+        session.events = await _events(view, config)
+        return session
 
     async def list_sessions(
         self, *, app_name: str, user_id: str | None = None

@@ -1,11 +1,15 @@
 """The rule of every adapter: inside a turn it joins that turn; outside one, each call is its own
 small transaction."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
-from turnstate import Snapshot, Store, Turn
+from turnstate import Snapshot, Store, Turn, VersionUnavailable
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def require_store(store: object) -> Store:
@@ -27,15 +31,30 @@ async def reading(
     return await store.read(conversation, user=user) if turn is None else turn
 
 
+def again_if_deleted(
+    read: Callable[P, Coroutine[Any, Any, T]],
+) -> Callable[P, Coroutine[Any, Any, T]]:
+    """Start `read` again if its conversation is deleted after it has taken its snapshot."""
+
+    @wraps(read)
+    async def rereading(*arguments: P.args, **options: P.kwargs) -> T:
+        while True:
+            with suppress(VersionUnavailable):
+                return await read(*arguments, **options)
+
+    return rereading
+
+
 def speaker(store: Store, conversation: str, user: str | None = None) -> str | None:
     """Whose the words are that go into `conversation`, so that `erase_user` finds them.
 
     `user` is the one that the framework names. Without one, they are those of the user whose turn
-    is running, also on another conversation: a sub-agent's has that user's words too.
+    is running, also on another conversation: a sub-agent's has that user's words too. If that
+    turn has failed, they would be nobody's, and are refused with `TurnStateSealedError`.
     """
     if (turn := store.current(conversation)) is None:
-        around = store.current()
-        return around.user_id if user is None and around is not None else user
+        around = store.current(writing=True) if user is None else None
+        return user if around is None else around.user_id
     if turn.user_id is None and user is not None:
         raise ValueError(
             "This run names a user, and the turn around it has none. Pass the same user= to "

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from turnstate import Snapshot, Store, Turn, TurnState
-from turnstate.integrations.joining import writing
+from turnstate.integrations.joining import again_if_deleted, writing
 from turnstate.integrations.plain import fitted
 
 ABSENT: Any = object()
@@ -27,6 +27,7 @@ def running_turn(store: Store, owner: Owner) -> Turn[Any] | None:
     return turn if turn is not None and owner.user in (None, turn.user_id) else None
 
 
+@again_if_deleted
 async def load(store: Store, owner: Owner, key: str) -> Any:
     """The value, which must not be changed, or `ABSENT`."""
     turn = running_turn(store, owner)

@@ -4,7 +4,13 @@ from typing import Any, cast
 
 from turnstate import Store
 from turnstate.extras import needing
-from turnstate.integrations.joining import reading, require_store, speaker, writing
+from turnstate.integrations.joining import (
+    again_if_deleted,
+    reading,
+    require_store,
+    speaker,
+    writing,
+)
 
 with needing("openai-agents"):
     from agents import SessionSettings, TResponseInputItem
@@ -31,6 +37,7 @@ class Session:
         )
         self._store, self._user = require_store(store), user
 
+    @again_if_deleted
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
         """The items as they were stored, or the newest `limit` of them."""
         limit = resolve_session_limit(limit, self.session_settings)

@@ -7,7 +7,13 @@ import agent_framework
 from agent_framework import Message
 
 from turnstate import InvalidStoredValue, Store
-from turnstate.integrations.joining import reading, require_store, writing
+from turnstate.integrations.joining import (
+    again_if_deleted,
+    reading,
+    require_store,
+    speaker,
+    writing,
+)
 from turnstate.integrations.plain import fitted
 
 
@@ -25,6 +31,7 @@ class HistoryProvider(agent_framework.HistoryProvider):
         super().__init__(source_id, **options)
         self._store, self.skip_excluded = require_store(store), skip_excluded
 
+    @again_if_deleted
     async def get_messages(
         self, session_id: str | None, *, state: dict[str, Any] | None = None, **kwargs: Any
     ) -> list[Message]:
@@ -45,9 +52,7 @@ class HistoryProvider(agent_framework.HistoryProvider):
         """Append all of `messages`, also those that equal earlier ones."""
         conversation = conversation_of(session_id)
         if messages:
-            # A sub-agent's session holds the words of the user whose turn called it.
-            around = self._store.current(writing=True)
-            user = None if around is None else around.user_id
+            user = speaker(self._store, conversation)
             async with writing(self._store, conversation, user=user) as turn:
                 turn.history.extend(message.to_dict() for message in messages)
 

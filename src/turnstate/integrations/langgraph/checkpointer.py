@@ -1,7 +1,7 @@
 """LangGraph's checkpointer interface. Each blocking call runs its async twin."""
 
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, cast
 
@@ -19,7 +19,13 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from turnstate import Store, Turn
-from turnstate.integrations.joining import reading, require_store, speaker, writing
+from turnstate.integrations.joining import (
+    again_if_deleted,
+    reading,
+    require_store,
+    speaker,
+    writing,
+)
 from turnstate.integrations.langgraph import pruning, runs
 from turnstate.integrations.langgraph.log import Entry, Log
 from turnstate.integrations.langgraph.saves import Saves
@@ -44,6 +50,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
             raise TypeError("types takes classes, such as types=[Cart].")
         super().__init__(serde=JsonPlusSerializer(allowed_msgpack_modules=allowed))
 
+    @again_if_deleted
     async def _thread(self, thread_id: str) -> Thread:
         return await Thread.of(await reading(self._store, thread_id), self.serde)
 
@@ -58,9 +65,19 @@ class Checkpointer(BaseCheckpointSaver[int]):
         log, wanted = await thread.log(namespace), get_checkpoint_id(config)
         return thread, log, await (log.find(wanted) if wanted else log.latest())
 
+    @again_if_deleted
+    async def _exists(self, config: RunnableConfig) -> bool:
+        return (await self._find(config))[2] is not None
+
+    @again_if_deleted
+    async def _would_prune(self, thread_id: str, stays: Callable[[Entry], bool]) -> bool:
+        logs = (await (await self._thread(thread_id)).logs()).values()
+        return not all([stays(entry) for log in logs async for entry in log.entries()])
+
     async def _thread_ids(self) -> Sequence[str]:
         return [conversation.id async for conversation in self._store.conversations()]
 
+    @again_if_deleted
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         runs.remember(config, self._store.current(_place(config)[0]) or self._store.current())
         thread, log, entry = await self._find(config)
@@ -90,6 +107,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
                         limit = limit and limit - 1
                         yield await _as_tuple(thread, namespace, log, entry)
 
+    @again_if_deleted
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
@@ -159,8 +177,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
             return run is None or str(run) not in doomed
 
         for thread_id in await self._thread_ids() if doomed else ():
-            logs = (await (await self._thread(thread_id)).logs()).values()
-            if not all([stays(entry) for log in logs async for entry in log.entries()]):
+            if await self._would_prune(thread_id, stays):
                 await self._prune(thread_id, lambda entries: [*filter(stays, entries)])
 
     async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
@@ -219,7 +236,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
         # then come too early in the history. Nothing else depends on the order.
         deadline = time.monotonic() + _OVERTAKEN_SECONDS
         with runs.rejoin(config):
-            while block(self._find(config))[2] is None and time.monotonic() < deadline:
+            while not block(self._exists(config)) and time.monotonic() < deadline:
                 time.sleep(0.001)
         block(self._put_writes(config, writes, task_id, task_path, on_a_loop=False))
 

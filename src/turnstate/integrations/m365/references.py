@@ -9,7 +9,7 @@ from typing import Any
 
 from turnstate import Store
 from turnstate.integrations import keyed
-from turnstate.integrations.joining import writing
+from turnstate.integrations.joining import again_if_deleted, writing
 from turnstate.integrations.keyed import ABSENT, MEMBER_SCOPE, Owner
 from turnstate.integrations.m365.owners import named_user
 from turnstate.integrations.plain import fitted
@@ -21,6 +21,7 @@ def is_reference(key: str) -> bool:
     return key.startswith(_PREFIX) and key != _PREFIX
 
 
+@again_if_deleted
 async def load(store: Store, key: str) -> Any:
     conversation, name = fitted(key.removeprefix(_PREFIX)), fitted(key)
     snapshot, turn = await store.read(conversation), store.current(conversation)

@@ -17,7 +17,13 @@ from pydantic_ai.conversation_store import (
 )
 
 from turnstate import ConflictError, Store, VersionUnavailable
-from turnstate.integrations.joining import reading, require_store, speaker, writing
+from turnstate.integrations.joining import (
+    again_if_deleted,
+    reading,
+    require_store,
+    speaker,
+    writing,
+)
 from turnstate.integrations.pydantic_ai.log import (
     SCOPE,
     Log,
@@ -43,10 +49,9 @@ class ConversationStore(conversation_store.ConversationStore):
     def __init__(self, store: Store, *, user: str | None = None) -> None:
         self._store, self._user = require_store(store), user
 
+    @again_if_deleted
     async def _log(self, conversation_id: str) -> Log:
-        while True:
-            with suppress(VersionUnavailable):  # deleted while it was read
-                return await Log.of(await reading(self._store, conversation_id))
+        return await Log.of(await reading(self._store, conversation_id))
 
     async def read_record(self, conversation_id: str) -> ConversationRecord | None:
         _last_read.set(conversation_id)
