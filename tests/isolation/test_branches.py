@@ -229,6 +229,40 @@ async def test_a_failed_fork_commits_nothing_through_a_value_taken_before_it(sto
     assert (await store.read("c")).version == 0
 
 
+async def test_a_join_that_fails_in_one_turn_commits_nothing_of_the_fork_in_another(store):
+    async def branch(item):
+        outer.conversation["count"] = outer.conversation.get("count", 0) + 1
+        cart.append(item)
+
+    async with store.turn("outer") as outer:
+        with pytest.raises(turnstate.ConflictError, match=r"'cart'.*before a fork"):
+            async with store.turn("inner") as inner:
+                cart = inner.conversation.setdefault("cart", [])
+                with pytest.raises(turnstate.ConflictError, match="'count'"):
+                    await turnstate.fork(["tea", "jam"], branch)
+    assert (await store.read("inner")).version == 0
+
+
+async def test_a_branch_that_raises_a_falsy_exception_does_not_win_a_race(store):
+    class Problems(Exception):
+        def __len__(self):
+            return len(self.args)
+
+    failed = asyncio.Event()
+
+    async def branch(name):
+        turn.conversation["by"] = name
+        if name == "loser":
+            failed.set()
+            raise Problems
+        await failed.wait()
+        return name
+
+    async with store.turn("c") as turn:
+        assert await turnstate.race(["loser", "winner"], branch) == "winner"
+        assert turn.conversation == {"by": "winner"}
+
+
 async def test_a_value_that_a_branch_has_outdated_cannot_silently_lose_a_change(store):
     with pytest.raises(turnstate.ConflictError, match="Take the value"):
         async with store.turn("c") as turn:

@@ -76,7 +76,7 @@ async def race(items: Iterable[Any], fn: Callable[[Any], Any], *, shared: bool =
         raise ValueError("A race needs at least one item.")
     failed = []
     async with _Branches(fns, shared, None) as branches:
-        while (task := await branches.next_finished()).cancelled() or task.exception():
+        while not _succeeded(task := await branches.next_finished()):
             failed.append(task)
             if len(failed) == len(fns):
                 failed[0].result()
@@ -163,15 +163,21 @@ class _Branches:
     def join(self, kept: Iterable[int]) -> None:
         """Apply these branches' work to the turns that they are inside: all of it, or none."""
         kept, joins = list(kept), []
+        unplanned = iter(self._forks.items())
         with ExitStack() as locks:
-            for transaction, fork in self._forks.items():
-                works = [self._frames[n].branches[transaction] for n in kept]
-                for work in works:
-                    work.is_over = True
-                if used := [work for work in works if work.is_used]:
-                    locks.enter_context(used[0].lock)
-                    transaction.work()  # raises if the turn ended first
-                joins.append(fork.plan_join(used))
+            try:
+                for transaction, fork in unplanned:
+                    works = [self._frames[n].branches[transaction] for n in kept]
+                    for work in works:
+                        work.is_over = True
+                    if used := [work for work in works if work.is_used]:
+                        locks.enter_context(used[0].lock)
+                        transaction.work()  # raises if the turn ended first
+                    joins.append(fork.plan_join(used))
+            except BaseException:
+                for _, fork in unplanned:  # for the other turns, the fork has failed
+                    fork.abandon()
+                raise
             for apply in joins:
                 apply()
 
@@ -184,6 +190,10 @@ def _call_plain(fn: Callable[[], T], held: claims.Claims) -> T:
         raise RuntimeError("A branch raised StopIteration.") from error
 
 
+def _succeeded(future: Future[Any] | asyncio.Future[Any]) -> bool:
+    return not future.cancelled() and future.exception() is None  # an exception can be falsy
+
+
 def _close_unawaited(future: Future[Any]) -> None:
-    if not (future.cancelled() or future.exception()) and inspect.iscoroutine(future.result()):
+    if _succeeded(future) and inspect.iscoroutine(future.result()):
         future.result().close()
