@@ -51,6 +51,27 @@ def test_show_at_gives_an_earlier_version(cli, shop):
     assert "9" in cli("show", "order", "--at", 9).error
 
 
+def test_show_at_finds_a_member_scope_that_a_rewind_has_emptied_since(cli, db):
+    for user in ("bob", "ada"):
+        with db.turn("group", user=user) as turn:
+            turn.scope(f"notes of {user}", per="member")["by"] = user
+    db.rewind("group", to=0)
+    [shown] = cli("show", "group", "--at", 2, "--user", "ada", "--json").rows
+    assert shown["scopes"] == [{"per": "member", "name": "notes of ada", "state": {"by": "ada"}}]
+
+
+def test_json_keeps_apart_keys_that_are_written_alike(cli, db):
+    with db.turn("c") as turn:
+        turn.conversation["x"] = {1.1: "a", Decimal("1.1"): "b", (1,): "c", frozenset([1]): "d"}
+    [shown] = cli("show", "c", "--json").rows
+    assert shown["state"]["x"] == {
+        "1.1": "a",
+        "1.1 (Decimal)": "b",
+        "[1]": "c",
+        "[1] (frozenset)": "d",
+    }
+
+
 def test_show_finds_further_scopes_and_only_that_users(cli, db):
     for user in ("ada", "bob"):
         with db.turn("group", user=user) as turn:

@@ -16,7 +16,7 @@ from turnstate import EncryptionKeyError, TurnstateError
 from turnstate.cli import looking, log, inspector, importing, moving  # noqa: F401  # isort: skip
 from turnstate.cli import upkeep, removing  # noqa: F401  # isort: skip
 from turnstate.cli.demo import scenes  # noqa: F401  # isort: skip
-from turnstate.cli.commands import NamespaceOption, Place, StoreOption, app
+from turnstate.cli.commands import NamespaceOption, StoreOption, Target, app
 from turnstate.cli.terminal import Failure, complain, say
 
 _CLOSED_PIPE = 141  # as a shell reports SIGPIPE
@@ -45,7 +45,7 @@ def _before_the_command(
 
     The key of an encrypted store comes from TURNSTATE_KEY.
     """
-    context.obj = Place(url, namespace)
+    context.obj = Target(url, namespace)
 
 
 def run(arguments: Sequence[str]) -> int:

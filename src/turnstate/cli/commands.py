@@ -41,16 +41,16 @@ LEASE_SECONDS = 5
 Command = Callable[..., None]
 
 
-class Place(NamedTuple):
+class Target(NamedTuple):
     url: str | None
     namespace: str | None
 
 
-def open_store(place: Place, *, create: bool) -> turnstate.Store:
-    url = os.environ.get("TURNSTATE_STORE") if place.url is None else place.url
+def open_store(target: Target, *, create: bool) -> turnstate.Store:
+    url = os.environ.get("TURNSTATE_STORE") if target.url is None else target.url
     if not url:
         raise Failure("Say which store: pass --store with a file or a URL, or set TURNSTATE_STORE.")
-    namespace = "default" if place.namespace is None else place.namespace
+    namespace = "default" if target.namespace is None else target.namespace
     if (listed := keys()) is not None:
         try:
             Keyring(listed)
@@ -79,12 +79,12 @@ def command(name: str, panel: str, *, create: bool = False) -> Callable[[Command
             namespace: NamespaceOption = None,
             **options: Any,
         ) -> None:
-            before: Place = context.obj
-            place = Place(
+            before: Target = context.obj
+            target = Target(
                 before.url if url is None else url,
                 before.namespace if namespace is None else namespace,
             )
-            with open_store(place, create=create).sync as store:
+            with open_store(target, create=create).sync as store:
                 function(store.asynchronous, **options)
 
         own = list(inspect.signature(function).parameters.values())[1:]

@@ -12,7 +12,7 @@ from turnstate import Change, Marker, Store
 from turnstate.cli import terminal, transcript
 from turnstate.cli.commands import ConversationArgument, JsonOption, command, require_conversation
 from turnstate.cli.terminal import glyph, local_time, print_json, safe
-from turnstate.showing.values import count, first_difference, readable
+from turnstate.showing.values import change_as_json, count, first_difference, readable
 from turnstate.sync import SyncVersion
 
 _SCREENFUL = 20
@@ -52,15 +52,9 @@ def _as_json(version: SyncVersion) -> dict[str, Any]:
     return {
         **{field: getattr(version, field) for field in fields},
         "result": version.result,
-        "changes": list(map(_change_as_json, version.changes)),
+        "changes": list(map(change_as_json, version.changes)),
         "messages": version.messages(),
     }
-
-
-def _change_as_json(change: Change) -> dict[str, Any]:
-    sides = {"before": change.before, "after": change.after}
-    values = {side: value for side, value in sides.items() if not isinstance(value, Marker)}
-    return {"per": change.per, "scope": change.scope, "key": change.key, **values}
 
 
 def _lines(version: SyncVersion) -> Iterator[Text]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from turnstate import Store
 from turnstate.backends.contract import Span
-from turnstate.core import layout
+from turnstate.core import layout, records
 from turnstate.core.layout import Per
 from turnstate.sync import SyncSnapshot, SyncVersion, block
 
@@ -33,26 +33,32 @@ def further_scopes(
 ) -> list[tuple[Per, str]]:
     """The names of a conversation's and a user's further scopes, to open them by."""
     name, scopes = layout.conversation_name(conversation), layout.kind_span(layout.SCOPE)
-    found = set(_stored(store, "conversation", name, scopes))
+    spans: dict[Per, tuple[bytes, Span]] = {"conversation": (name, scopes)}
     if user is not None:
-        members = layout.scope_span(layout.MEMBER + layout.digest(user))
-        found.update(_stored(store, "member", name, members))
-        found.update(_stored(store, "user", layout.user_name(user), scopes))
-    for version in () if at is None else store.sync.log(conversation):
-        if version.version <= (at or 0):
-            break
-        for change in version.changes:  # a scope that was emptied since is stored no more
-            mine = change.per == "member" and version.user == user
-            if change.scope is not None and (mine or change.per == "conversation"):
-                found.add((change.per, change.scope))
+        spans["member"] = name, layout.scope_span(layout.MEMBER + layout.digest(user))
+        spans["user"] = layout.user_name(user), scopes
+    # A scope that was emptied since is stored no more.
+    changed = [] if at is None else list(_changed_since(store, name, at))
+    found = set()
+    for per, (owner, span) in spans.items():
+        keys = list(_one_key_a_scope(store, owner, span))
+        keys += (key for key in changed if owner == name and span.low <= key < span.high)
+        found |= {(per, layout.scope_name(layout.key_prefix(key)) or "") for key in keys}
     return sorted(found)
 
 
-def _stored(store: Store, per: Per, name: bytes, span: Span) -> Iterator[tuple[Per, str]]:
-    """Reads one key of each scope."""
-    while (document := block(store._place().read(name, [span._replace(limit=1)]))) and (
-        document.cells
-    ):
-        prefix = layout.key_prefix(next(iter(document.cells)))
-        yield per, layout.scope_name(prefix) or ""
-        span = span._replace(low=layout.scope_span(prefix).high)
+def _one_key_a_scope(store: Store, name: bytes, span: Span) -> Iterator[bytes]:
+    place, span = store._place(), span._replace(limit=1)
+    while (document := block(place.read(name, [span]))) and document.cells:
+        [key] = document.cells
+        yield key
+        span = span._replace(low=layout.scope_span(layout.key_prefix(key)).high)
+
+
+def _changed_since(store: Store, name: bytes, version: int) -> Iterator[bytes]:
+    """From the records of earlier values: the log leaves out what a rewind did to members."""
+    place = store._place()
+    if document := block(place.read(name, [layout.kind_span(layout.UNDO)])):
+        head = place.head(document)
+        for later in range(max(version, head.oldest) + 1, head.version + 1):
+            yield from records.read_undo(place.envelope(name), document.cells, later)

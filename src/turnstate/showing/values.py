@@ -3,8 +3,11 @@
 import base64
 import json
 import math
+from collections.abc import Iterator
 from datetime import date, time
 from typing import Any
+
+from turnstate import Change, Marker
 
 _PRINTABLE_BITS = 14_000  # Python refuses to write longer integers in decimal
 
@@ -13,7 +16,7 @@ def nearest_json(value: Any) -> Any:
     if value is None or isinstance(value, str | bool):
         return value
     if isinstance(value, dict):
-        return {_key(key, value): nearest_json(item) for key, item in value.items()}
+        return dict(zip(_keys(value), map(nearest_json, value.values()), strict=True))
     if isinstance(value, list | tuple):
         return list(map(nearest_json, value))
     if isinstance(value, set | frozenset):
@@ -27,14 +30,25 @@ def nearest_json(value: Any) -> Any:
     return value.isoformat() if isinstance(value, date | time) else str(value)
 
 
-def _key(key: Any, entries: dict[Any, Any]) -> str:
-    if isinstance(key, str):
-        return key
-    near = nearest_json(key)
-    text = near if isinstance(near, str) else json.dumps(near)
-    while text in entries:  # 1 and "1" are two keys
-        text += f" ({type(key).__name__})"
-    return text
+def _keys(entries: dict[Any, Any]) -> Iterator[str]:
+    """Text for each key, and no two alike: 1 and "1" are two keys."""
+    taken = set(entries)
+    for key in entries:
+        text = key
+        if not isinstance(key, str):
+            near = nearest_json(key)
+            text = near if isinstance(near, str) else json.dumps(near)
+            while text in taken:
+                text += f" ({type(key).__name__})"
+            taken.add(text)
+        yield text
+
+
+def change_as_json(change: Change) -> dict[str, Any]:
+    """Without a side whose value is absent or not kept."""
+    sides = {"before": change.before, "after": change.after}
+    values = {side: value for side, value in sides.items() if not isinstance(value, Marker)}
+    return {"per": change.per, "scope": change.scope, "key": change.key, **values}
 
 
 def readable(value: Any, indent: int | None = None) -> str:

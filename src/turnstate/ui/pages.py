@@ -12,9 +12,9 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from turnstate import CorruptRecord, EncryptionKeyError, Marker, TurnstateError, VersionUnavailable
+from turnstate import CorruptRecord, EncryptionKeyError, TurnstateError, VersionUnavailable
 from turnstate.showing.lookups import location_of, namespace_of
-from turnstate.showing.values import count, readable
+from turnstate.showing.values import change_as_json, count, readable
 from turnstate.sync import SyncSnapshot, SyncStore, SyncVersion
 from turnstate.ui import chat, finding, plot, state, text
 
@@ -140,11 +140,8 @@ class Pages:
         raise HTTPException(404, "This version has no such message.")
 
     def _changes(self, request: Request) -> Response:
-        version, changes = self._version(request), []
-        for change in version.changes:
-            sides = {"before": change.before, "after": change.after}
-            known = {side: value for side, value in sides.items() if not isinstance(value, Marker)}
-            changes.append({"per": change.per, "scope": change.scope, "key": change.key, **known})
+        version = self._version(request)
+        changes = list(map(change_as_json, version.changes))
         return _whole({"changes": changes, "result": version.result})
 
     def _state(self, request: Request) -> Response:
