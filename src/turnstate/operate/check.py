@@ -39,16 +39,12 @@ async def check(place: Place, progress: Progress | None) -> AsyncIterator[Damage
     if key_check := await place.read(layout.KEY_CHECK):
         async for damage in _Inspection(place, key_check).run():
             yield damage
-    done = 0
-    async for document in place.documents([layout.EAGER_SPAN, _REST]):
+    async for document in place.documents([layout.EAGER_SPAN, _REST], progress=progress):
         if isinstance(document, Document):
             async for damage in _Inspection(place, document).run():
                 yield damage
         else:
             yield _unreadable(*document)
-        done += 1
-        if progress is not None:
-            progress(done)
 
 
 def _unreadable(name: bytes, error: CorruptRecord) -> Damage:

@@ -57,12 +57,12 @@ class _Eraser:
             if not self._found_earlier:
                 break
         await place.run(expiry.sweep)  # what has expired is out of the scan's sight
-        for error in self._damaged.values():
+        if self._damaged:
             names = ", ".join(repr(name[1:].decode()) for name in self._damaged)
             raise CorruptRecord(
                 f"User {self._user!r} was erased from everything but these damaged conversations: "
                 f"{names}. Delete them, or restore a backup and erase again."
-            ) from error
+            ) from next(iter(self._damaged.values()))
         report.deleted = sorted(set(report.deleted))
         report.redacted = sorted(set(report.redacted))
         report.shared_scopes, report.conversation_scopes = sorted(self._shared), [*self._scopes]

@@ -16,10 +16,11 @@ async def export(place: Place, user: str | None, progress: Progress | None) -> A
     async for first in _documents(place, user):
         document: Document | None = first
         while document is not None and not (source := Source(place, document)).is_empty:
-            whole = user is None or first.name[:1] != layout.CONVERSATION
+            is_conversation = first.name[:1] == layout.CONVERSATION
+            parts = source.parts_of(user) if user and is_conversation else source.parts()
             lines = 0
             try:
-                async for part in source.parts() if whole else source.parts_of(user or ""):
+                async for part in parts:
                     lines += 1
                     yield part_line(part)
             except Changed:
@@ -37,9 +38,9 @@ async def export(place: Place, user: str | None, progress: Progress | None) -> A
 
 
 async def _documents(place: Place, user: str | None) -> AsyncIterator[Document]:
-    async for document in place.documents(SPANS, user):
+    async for document in place.documents(SPANS, user=user):
         if not isinstance(document, Document):
-            raise document[1]
+            raise document.error
         yield document
     if user is not None and (own := await place.read(layout.user_name(user), SPANS)):
         yield own

@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from turnstate.backends.contract import Document, Lease, Load, Outcome, Span, Write
 from turnstate.core import key_check, layout, records
@@ -32,7 +32,12 @@ class Changed(Exception):
     """A document was deleted, or erased from, between two reads of it."""
 
 
-def weight(document: Document) -> int:
+class Unreadable(NamedTuple):
+    name: bytes
+    error: CorruptRecord
+
+
+def _weight(document: Document) -> int:
     return len(document.head) + sum(len(key) + len(raw) for key, raw in document.cells.items())
 
 
@@ -98,9 +103,19 @@ class Place:
             after = page[-1].name
 
     async def documents(
-        self, spans: Sequence[Span], user: str | None = None
-    ) -> AsyncIterator[Document | tuple[bytes, CorruptRecord]]:
-        """Each document of `names` with these spans, or its name and why it cannot be read."""
+        self, spans: Sequence[Span], *, user: str | None = None, progress: Progress | None = None
+    ) -> AsyncIterator[Document | Unreadable]:
+        """Each document of `names`, with these spans. It is done when the next is asked for."""
+        done = 0
+        async for document in self._documents(spans, user):
+            yield document
+            done += 1
+            if progress is not None:
+                progress(done)
+
+    async def _documents(
+        self, spans: Sequence[Span], user: str | None
+    ) -> AsyncIterator[Document | Unreadable]:
         count = 1
         async for names in self.names(user):
             while names:
@@ -109,11 +124,11 @@ class Place:
                     found = [document for document in await self._read(loads) if document]
                 except CorruptRecord as error:
                     if len(loads) == 1:
-                        yield names.pop(0), error
+                        yield Unreadable(names.pop(0), error)
                     count = 1
                     continue
                 del names[:count]
-                count = _next_count(len(loads), sum(map(weight, found)), _MOST_DOCUMENTS)
+                count = _next_count(len(loads), sum(map(_weight, found)), _MOST_DOCUMENTS)
                 for document in found:
                     yield document
 
@@ -131,7 +146,7 @@ class Place:
             yield (page := page._replace(cells=cells))
             if limit is None or len(cells) < limit:
                 return
-            span = Span(max(cells) + b"\0", high, _next_count(limit, weight(page), _MOST_CELLS))
+            span = Span(max(cells) + b"\0", high, _next_count(limit, _weight(page), _MOST_CELLS))
             page = await self.read(first.name, [span])
             if page is not None and epoch is not None and self.head(page).epoch != epoch:
                 break

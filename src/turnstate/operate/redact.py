@@ -33,7 +33,7 @@ async def redact(
     seen = await place.read(name)
     oldest = max(place.head(seen).oldest, 1) if seen else 1
     kept = Span(layout.commit_key(oldest), layout.kind_span(layout.COMMIT).high)
-    spans = [layout.EAGER_SPAN, Span(member, member + b"\xff"), layout.kind_span(layout.UNDO), kept]
+    spans = [layout.EAGER_SPAN, layout.scope_span(member), layout.kind_span(layout.UNDO), kept]
     document = await place.read(name, spans)
     if document is None or document.stamp != stamp:
         raise lease_lost(name)

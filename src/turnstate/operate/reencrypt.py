@@ -17,15 +17,12 @@ async def reencrypt(place: Place, progress: Progress | None) -> int:
     if place.connector.settings.cipher is None:
         raise EncryptionKeyError("reencrypt() needs a store that was opened with key=.")
     await place.require_key()
-    rewriter, done = _Rewriter(place), 0
-    async for document in place.documents([ALL_CELLS]):
+    rewriter = _Rewriter(place)
+    async for document in place.documents([ALL_CELLS], progress=progress):
         if isinstance(document, Document):
             await rewriter.rewrite(document)
         else:
-            rewriter.damage = document[1]
-        done += 1
-        if progress is not None:
-            progress(done)
+            rewriter.damage = document.error
     if rewriter.damage is None:
         found = await place.read(layout.KEY_CHECK)
         await place.run(lambda database: key_check.renew(database, place.namespace, found))

@@ -35,8 +35,8 @@ class Stats:
 
 
 async def stats(place: Place, progress: Progress | None) -> Stats:
-    totals, done = Stats(), 0
-    async for document in place.documents([ALL_CELLS]):
+    totals = Stats()
+    async for document in place.documents([ALL_CELLS], progress=progress):
         if isinstance(document, Document):
             try:
                 with contextlib.suppress(Changed):
@@ -45,9 +45,6 @@ async def stats(place: Place, progress: Progress | None) -> Stats:
                 totals.unreadable += 1
         else:
             totals.unreadable += 1
-        done += 1
-        if progress is not None:
-            progress(done)
     totals.total_bytes = totals.history_bytes + totals.state_bytes + totals.version_bytes
     return totals
 
