@@ -39,6 +39,13 @@ def test_a_plain_with_is_told_both_forms():
             pass
 
 
+async def test_a_misspelt_member_of_a_turn_cannot_be_set(open_store):
+    async with open_store("memory://").turn("chat") as turn:
+        for form in (turn, turn.sync):
+            with pytest.raises(AttributeError, match="reslt"):
+                form.reslt = "lost"
+
+
 def test_an_unset_url_is_named():
     with pytest.raises(TypeError, match=r"URL .* not NoneType"):
         turnstate.open(None)
@@ -61,3 +68,5 @@ async def test_looping_over_a_history_is_told_how_to_read_it(open_store):
         for history in (turn.history, turn.sync.history):
             with pytest.raises(TypeError, match=r"messages\(\)"):
                 list(history)
+            with pytest.raises(TypeError, match=r"messages\(\)"):
+                history[-1]

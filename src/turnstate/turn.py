@@ -42,6 +42,8 @@ class Parts(NamedTuple):
 class BaseTurn(TurnStateContainer, Generic[UserT]):
     """The members of a turn that never wait."""
 
+    __slots__ = ("_main", "_parts", "_scopes", "_transaction")
+
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
         self._transaction, self._main, self._scopes = parts[:3]
@@ -133,6 +135,8 @@ def _bound(frame: Frame) -> Iterator[None]:
 
 
 class Turn(BaseTurn[UserT]):
+    __slots__ = ()
+
     @property
     def history(self) -> History:
         return self._parts.history
@@ -178,6 +182,8 @@ class Turn(BaseTurn[UserT]):
 
 class SyncTurn(BaseTurn[UserT]):
     """A `Turn` whose calls block."""
+
+    __slots__ = ()
 
     @property
     def history(self) -> SyncHistory:

@@ -25,6 +25,7 @@ _BUILT_IN = {
 }
 # Taken for a path, this would become a file that is named with the password.
 _LOGIN = re.compile(r"(?i)\b(password|pwd)\s*=|:[^/\\]*@|^(postgres|redis|valkey)[\w+]*:/")
+_SERVER = re.compile(r"(localhost|[\w-]+(\.[\w-]+)+|\[[\w:]+\]):\d{4,5}(/\w*)?$|(?i:host|dbname)=")
 
 
 def factory_for(url: str | os.PathLike[str]) -> BackendFactory:
@@ -36,7 +37,7 @@ def factory_for(url: str | os.PathLike[str]) -> BackendFactory:
     if match is None:
         if not text or text == ":memory:":
             raise ValueError("Give the store a file's path or a URL, such as 'memory://'.")
-        if "://" in text or _LOGIN.search(text):
+        if "://" in text or _LOGIN.search(text) or (isinstance(url, str) and _SERVER.match(text)):
             raise ValueError(
                 "A store's URL is a str that starts with its scheme, such as 'postgresql://'. "
                 "If this is a file's path, put 'sqlite:///' before it."

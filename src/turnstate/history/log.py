@@ -62,8 +62,10 @@ class History:
 
     if not TYPE_CHECKING:  # which refuses it anyway
 
-        def __iter__(self):
+        def __iter__(self, *_):
             raise TypeError("A history is no list. Read it with messages(), between() or window().")
+
+        __getitem__ = __iter__
 
     def append(self, message: object) -> None:
         """Add a dict in the provider's shape, or an SDK's message object."""
@@ -181,7 +183,7 @@ class SyncHistory:
         return len(self._history)
 
     if not TYPE_CHECKING:
-        __iter__ = History.__iter__
+        __iter__ = __getitem__ = History.__iter__
 
     def append(self, message: object) -> None:
         self._history.append(message)

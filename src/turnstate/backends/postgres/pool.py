@@ -192,7 +192,8 @@ class Pool:
         if isinstance(error, asyncpg.ClientConfigurationError):
             return StorageError(f"The settings for {where} are not valid: {error}")
         if isinstance(error, OSError | asyncpg.TargetServerAttributeNotMatched):
-            return Disconnected(f"{where} cannot be reached: {error}", maybe_applied=sent)
+            why = str(error).rstrip(".")
+            return Disconnected(f"{where} cannot be reached: {why}.", maybe_applied=sent)
         # What is left may quote an argument, so only its kind is told.
         if lost or isinstance(error, asyncpg.InternalClientError):
             return Disconnected(f"{where} broke off ({type(error).__name__}).", maybe_applied=sent)
