@@ -317,3 +317,25 @@ def test_many_values_decode_in_order_and_none_borrows_from_the_next():
     assert decode_many([]) == []
     with pytest.raises(CorruptRecord):
         decode_many([b"\x92\x01", b"\x02\x03"])
+
+
+@pytest.mark.parametrize(
+    "damaged",
+    [
+        [b"\x92\x01", b"\x02\x03"],
+        [b"\x93\x01", b"\x02", b"\x03\x04\x05"],
+        [b"\xa7a", b"b", b"\x01\x02\x03"],
+        [b"", b"\x01\x02"],
+        [b"\xd6\xff\x00\x00\x00\x01"],
+    ],
+)
+def test_no_damage_hides_in_a_long_list_of_values(damaged):
+    with pytest.raises(CorruptRecord):
+        decode_many([encode("whole")] * 20 + damaged)
+
+
+@pytest.mark.parametrize("odd", [None, 0xC1C1C1C1, (1, 2), {1: b"x"}, "\ud800"])
+@pytest.mark.parametrize("count", [20, 40_000])
+def test_a_long_list_of_values_comes_back_whatever_is_among_them(count, odd):
+    many = [*({"n": n} for n in range(count)), odd]
+    assert decode_many([encode(value) for value in many]) == many

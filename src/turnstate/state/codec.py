@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from functools import partial
+from struct import Struct
 from struct import error as StructError
 from typing import Any
 
-from msgpack import ExtType, Packer, Timestamp, unpackb
+from msgpack import ExtType, Packer, Timestamp, packb, unpackb
 
 from turnstate.errors import CorruptRecord
 from turnstate.state.limits import MAX_BYTES, check, is_small_json, too_large
@@ -26,10 +27,17 @@ MAX_VERSION = 2**32 - 1
 _idle_packers: list[Packer] = []
 _KEEP_PACKER_UP_TO = 256 * 1024
 
+_ARRAY = Struct(">BH")
+_WORTH_JOINING, _JOIN_UP_TO = range(6, 30_000), 4 * 1024 * 1024
+_FENCE_VALUE = 0xC1C1C1C1  # bytes that neither MessagePack's types nor UTF-8 use
+_FENCE = packb(_FENCE_VALUE)
+
 
 def encode(value: Any, path: str = "value") -> bytes:
     """The same bytes in any process, or `UnsupportedValue` with a path that starts at `path`."""
-    if not is_small_json(value) and (sets := check(value, path)):
+    if is_small_json(value):
+        return encode_unchecked(value)
+    if sets := check(value, path):
         arrays: dict[int, list[Any]] = {}
         pack = _new_packer(lambda item: arrays.get(id(item)) or _extend(item)).pack
         for members in sets:
@@ -78,11 +86,18 @@ def decode(raw: bytes) -> Any:
 
 
 def decode_many(raws: Sequence[bytes]) -> list[Any]:
-    """`decode` for each. Not in one pass, where a cut value could borrow bytes from the next."""
-    try:
-        return list(map(_unpack_json, raws))
-    except _DAMAGE:
-        pass
+    """`decode` for each, in one pass where that gives the same."""
+    count = len(raws)
+    if count in _WORTH_JOINING and sum(map(len, raws)) <= _JOIN_UP_TO:
+        # A fence follows each value, so that a cut one cannot borrow bytes from the next unseen.
+        try:
+            items = _unpack_json(_FENCE.join([_ARRAY.pack(0xDC, 2 * count + 1), *raws, b""]))
+        except _DAMAGE:
+            pass
+        else:
+            if items[::2].count(_FENCE_VALUE) == count + 1:
+                fenced: list[Any] = items[1::2]
+                return fenced
     return list(map(decode, raws))
 
 
