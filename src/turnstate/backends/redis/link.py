@@ -16,6 +16,9 @@ from turnstate.errors import StorageError
 _TICKS = 4
 """Silence is counted in ticks, so that a pause of this process is not blamed on the server."""
 
+_BATCH = 16
+"""The server starts on this many commands while we make the next."""
+
 
 class Link(asyncio.Protocol):
     """A refusal by the server is a reply like any other, of the type `hiredis.ReplyError`."""
@@ -35,6 +38,8 @@ class Link(asyncio.Protocol):
         self._watchdog: asyncio.TimerHandle | None = None
         self._silent_ticks = 0
         self._backlog = 0
+        self._is_quiet = False
+        """While commands come one by one, none waits for company."""
         self._why_closed = "closed the connection"
 
     @classmethod
@@ -60,10 +65,13 @@ class Link(asyncio.Protocol):
         if not self.usable:
             reply.set_exception(self._lost(maybe_applied=False))
             return reply
-        if not self._unsent:
-            self._loop.call_soon(self._flush)
         self._unsent.append(hiredis.pack_command(words))  # type: ignore[arg-type]
         self._replies.append(reply)
+        if len(self._unsent) == _BATCH or (self._is_quiet and len(self._replies) == 1):
+            self._flush()
+        elif len(self._unsent) == 1:
+            self._is_quiet = False
+            self._loop.call_soon(self._flush)
         return reply
 
     def retire(self) -> None:
@@ -126,9 +134,10 @@ class Link(asyncio.Protocol):
         return Disconnected(message, maybe_applied=maybe_applied)
 
     def _flush(self) -> None:
-        if self.closed.done() or self._transport.is_closing():
+        if not self._unsent or self.closed.done() or self._transport.is_closing():
             return
         batch, self._unsent = self._unsent, []
+        self._is_quiet = len(self._replies) == 1
         self._transport.write(b"".join(batch))
         if self._watchdog is None:
             self._silent_ticks = 0
