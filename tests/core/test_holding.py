@@ -266,10 +266,10 @@ async def test_a_cancellation_at_any_step_leaves_whole_turns_and_nothing_held(st
     async def cancelled_at(step):
         pauses = itertools.count()
 
-        async def pause_and_maybe_cancel(job):
+        def pause_and_maybe_cancel(job):
             if next(pauses) == step:
                 asyncio.current_task().cancel()
-            await pause(job)
+            return pause(job)
 
         with mock.patch.object(Job, "_pause", pause_and_maybe_cancel):
             await handler(step)

@@ -11,6 +11,7 @@ import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -18,27 +19,28 @@ T = TypeVar("T")
 
 
 class Mailbox:
-    """Runs callbacks on a loop for other threads, waking it once for all that come together."""
+    """Ends a loop's waits for other threads, waking it once for all that end together."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
-        self._callbacks: deque[Callable[[], object]] = deque()
+        self._due: deque[asyncio.Future[None]] = deque()
         self._woken = False
         self._context = contextvars.Context()  # not the sender's, which holds its turn
 
-    def post(self, callback: Callable[[], object]) -> None:
-        self._callbacks.append(callback)
+    def wake(self, future: asyncio.Future[None]) -> None:
+        self._due.append(future)
         if not self._woken:
             self._woken = True
             try:
                 self.loop.call_soon_threadsafe(self._drain, context=self._context)
             except RuntimeError:  # the loop is closed, so nobody waits
-                self._callbacks.clear()
+                self._due.clear()
 
     def _drain(self) -> None:
         self._woken = False
-        while self._callbacks:
-            self._callbacks.popleft()()
+        while self._due:
+            if not (future := self._due.popleft()).done():
+                future.set_result(None)
 
 
 class _ThreadState(threading.local):
@@ -82,9 +84,14 @@ def _run_on_loop(call: Awaitable[T]) -> T:
     given_up: Future[None] = Future()
 
     async def awaited() -> T:
-        mailbox, task = Mailbox(asyncio.get_running_loop()), asyncio.current_task()
+        task = asyncio.current_task()
         assert task is not None
-        given_up.add_done_callback(lambda _: mailbox.post(task.cancel))
+
+        def cancel(_: object) -> None:
+            with suppress(RuntimeError):  # its loop is closed, so it has ended
+                task.get_loop().call_soon_threadsafe(task.cancel)
+
+        given_up.add_done_callback(cancel)
         return await call
 
     with ThreadPoolExecutor(1) as helper:
@@ -93,11 +100,6 @@ def _run_on_loop(call: Awaitable[T]) -> T:
             return helper.submit(lambda: context.run(asyncio.run, awaited())).result()
         finally:
             given_up.cancel()
-
-
-def _wake(future: asyncio.Future[None]) -> None:
-    if not future.done():
-        future.set_result(None)
 
 
 class Job(Generic[T]):
@@ -124,7 +126,8 @@ class Job(Generic[T]):
 
     async def wait(self) -> T:
         """The result. Cancelling this ends the wait, not the work."""
-        await self._pause()
+        if (future := self._pause()) is not None:
+            await future
         return self.result()
 
     async def outlast(self) -> BaseException | None:
@@ -132,12 +135,14 @@ class Job(Generic[T]):
         interruption = None
         while not self.done:
             try:
-                await self._pause()
+                if (future := self._pause()) is not None:
+                    await future
             except (asyncio.CancelledError, KeyboardInterrupt) as error:
                 interruption = error
         return interruption
 
-    async def _pause(self) -> None:
+    def _pause(self) -> asyncio.Future[None] | None:
+        """Block until it is done, or give what to await for that."""
         # The waker is added before `done` is checked, so a `resolve` in between is not missed.
         if is_blocking():
             signal = threading.Lock()
@@ -145,11 +150,10 @@ class Job(Generic[T]):
             self._wakers.append(signal.release)
             if not self.done:
                 signal.acquire()
-            return
+            return None
         loop = asyncio.get_running_loop()
-        if _thread.mailbox is None or _thread.mailbox.loop is not loop:
-            _thread.mailbox = Mailbox(loop)
+        if (mailbox := _thread.mailbox) is None or mailbox.loop is not loop:
+            mailbox = _thread.mailbox = Mailbox(loop)
         future = loop.create_future()
-        self._wakers.append(partial(_thread.mailbox.post, partial(_wake, future)))
-        if not self.done:
-            await future
+        self._wakers.append(partial(mailbox.wake, future))
+        return None if self.done else future

@@ -25,7 +25,6 @@ class _Claim(NamedTuple):
     is_inherited: bool = False
     """Held by the code that forked this branch, and that waits for it."""
 
-    @property
     def stands(self) -> bool:
         return not (self.hold.ticket.leaving or self.engine.inherited)
 
@@ -75,20 +74,23 @@ def claim(connector: Connector, engine: Engine, hold: Hold) -> None:
         return
     new = _Claim(connector.location, hold, engine, threading.get_ident())
     if (task := _task()) is None:
-        _outside_tasks.set([*(old for old in _outside_tasks.get() if old.stands), new])
+        _outside_tasks.set([*filter(_Claim.stands, _outside_tasks.get()), new])
     else:
-        _thread.of_task[task] = [*(old for old in _thread.of_task.get(task, ()) if old.stands), new]
+        claims = _thread.of_task.setdefault(task, [])
+        claims[:] = *filter(_Claim.stands, claims), new
 
 
 def standing(*, blocking: bool = False) -> Claims:
     """What stays held for as long as the caller waits. `blocking` stops its whole thread."""
-    task, thread = _task(), threading.get_ident()
-    found = [claim for claim in _outside_tasks.get() if claim.thread == thread]
+    found = []
+    for claim in _outside_tasks.get():
+        if claim.thread == threading.get_ident():
+            found.append(claim)
     if blocking:
         found += [claim for claims in _thread.of_task.values() for claim in claims]
-    elif task is not None:
+    elif (task := _task()) is not None:
         found += _thread.of_task.get(task, ())
-    return [claim for claim in found if claim.stands]
+    return list(filter(_Claim.stands, found))
 
 
 def inherit(claims: Claims) -> None:

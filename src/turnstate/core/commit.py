@@ -8,9 +8,10 @@ import contextlib
 import random
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
-from turnstate.backends.contract import Busy, Disconnected, Document, Lease, Load, Outcome, Write
+from turnstate.backends.contract import Busy, Document, Lease, Load, Outcome, Write
 from turnstate.core import forgetting, layout, records
 from turnstate.core.database import Database
 from turnstate.core.draft import RECEIPT_BYTES, RECEIPTS, Draft, new_stamp
@@ -63,20 +64,12 @@ async def send(
     regain: Callable[[], Awaitable[bool]] | None = None,
 ) -> Outcome:
     """Commit. Repeating that is safe, since the stamps let it apply only once."""
-    unanswered = False
-
-    async def attempt() -> Outcome:
-        nonlocal unanswered
-        try:
-            return await database.backend.commit(lease, writes, release=release)
-        except Disconnected as error:
-            unanswered = unanswered or error.maybe_applied
-            raise
-
+    attempt = partial(database.backend.commit, lease, writes, release=release)
+    unanswered: list[str] = []
     try:
-        outcome = await database.call(attempt, patience=2)
+        outcome = await database.call(attempt, patience=2, unanswered=unanswered)
         if outcome is Outcome.LEASE_LOST and regain is not None and await regain():
-            outcome = await database.call(attempt, patience=2)
+            outcome = await database.call(attempt, patience=2, unanswered=unanswered)
         if outcome is not Outcome.DONE and unanswered and await was_applied():
             return Outcome.DONE
     except StorageError as error:
@@ -101,6 +94,11 @@ class Committer:
         self.views = {view.name: view for view in views}
         self._granted = time.monotonic()
 
+    def known(self, address: Address) -> Mapping[str, bytes] | None:
+        """What `load` would give, if that takes no read. Any thread may ask."""
+        view = self.views[address.document] if address.document in self._lease.names else None
+        return view.cells(address.prefix) if view and view.has(address.prefix) else None
+
     async def load(self, address: Address, *, fresh: bool = False) -> Mapping[str, bytes]:
         """`fresh` also reads a held user again, whom turns that hold nothing can change."""
         name, prefix, namespace = address.document, address.prefix, self._lease.namespace
@@ -114,35 +112,36 @@ class Committer:
         view = self.views[name] = await self._database.view(namespace, name, [prefix])
         return view.cells(prefix)
 
-    async def commit(self, plan: Plan) -> dict[Address, Changes]:
+    def commit(self, plan: Plan) -> Awaitable[dict[Address, Changes]]:
         """Returns each scope's changes as they were stored."""
-        prefixes: dict[bytes, list[bytes]] = {}
-        for address in (*plan.deltas, *plan.emptied):
-            prefixes.setdefault(address.document, []).append(address.prefix)
-        unheld = sorted(name for name in prefixes if name not in self._lease.names)
-        if not unheld:
-            return await self._commit(plan, prefixes)
-        # One at a time within the process, or all but one would have to try again.
+        scopes = (*plan.deltas, *plan.emptied)
+        for address in scopes:
+            if address.document not in self._lease.names:
+                return self._merge(plan, scopes)
+        return self._commit(plan, scopes)
+
+    async def _merge(self, plan: Plan, scopes: Sequence[Address]) -> dict[Address, Changes]:
+        """One at a time within the process, or all but one would have to try again."""
         database, namespace = self._database, self._lease.namespace
         async with contextlib.AsyncExitStack() as locks:
-            for name in unheld:
+            for name in sorted({at.document for at in scopes}.difference(self._lease.names)):
                 lock = database.merging.setdefault((namespace, name), asyncio.Lock())
                 await locks.enter_async_context(lock)
                 self.views[name] = database.cache.get(namespace, name) or self.views[name]
-            return await self._commit(plan, prefixes)
+            return await self._commit(plan, scopes)
 
-    async def _commit(
-        self, plan: Plan, prefixes: Mapping[bytes, Sequence[bytes]]
-    ) -> dict[Address, Changes]:
+    async def _commit(self, plan: Plan, scopes: Sequence[Address]) -> dict[Address, Changes]:
         database, lease = self._database, self._lease
         tries, lost = 0, None
         if plan.forgotten is not None and self._conversation is not None:
             view = self.views[self._conversation]
             lost = await forgetting.prepare(database, lease.namespace, view, plan.forgotten)
-        reload = not all(self.views[n].has(p) for n, some in prefixes.items() for p in some)
+        reload = False
+        for address in scopes:
+            reload = reload or not self.views[address.document].has(address.prefix)
         while True:
             if reload:
-                await self._reload(prefixes)
+                await self._reload(scopes)
             stamp = new_stamp()
             try:
                 drafts, stored = self._draft(plan, stamp, lost)
@@ -155,9 +154,9 @@ class Committer:
             outcome = await send(
                 database,
                 lease,
-                [draft.write() for draft in drafts.values()],
+                list(map(Draft.write, drafts.values())),
                 release=plan.final,
-                was_applied=lambda: self._was_applied(stamp, max(drafts)),  # noqa: B023
+                was_applied=partial(self._was_applied, stamp, max(drafts)),
                 regain=self._regain,
             )
             if outcome is Outcome.DONE:
@@ -193,8 +192,11 @@ class Committer:
         if outcome is Outcome.LEASE_LOST:
             raise lease_lost(lease.names[0]) from None
 
-    async def _reload(self, prefixes: Mapping[bytes, Sequence[bytes]]) -> None:
+    async def _reload(self, scopes: Sequence[Address]) -> None:
         namespace, held = self._lease.namespace, self._conversation
+        prefixes: dict[bytes, list[bytes]] = {}
+        for address in scopes:
+            prefixes.setdefault(address.document, []).append(address.prefix)
         if held is not None:
             view = self.views[held]
             now = await self._database.view(namespace, held, prefixes.get(held, ()))
@@ -215,28 +217,27 @@ class Committer:
             stored[address] = dict.fromkeys(self.views[address.document].cells(address.prefix))
 
         held = self._conversation
-        names = [address.document for address in stored]
-        drafts = {
-            name: Draft(
-                self.views[name], stamp, [at.prefix for at in plan.opened if at.document == name]
-            )
-            for name in dict.fromkeys(names if held is None else [held, *names])
-        }
+        drafts = {} if held is None else {held: Draft(self.views[held], stamp, plan.opened)}
         changed: Changed = []
-        for address, changes in stored.items():
-            if keys := drafts[address.document].change(address.prefix, changes):
-                changed.append((address.per, address.name, keys))
-        if max(drafts) != held:  # a user's or shared document, which outlives the conversation
-            drafts[max(drafts)].record_receipt()
+        for (per, label, name, prefix), changes in stored.items():
+            if name not in drafts:
+                drafts[name] = Draft(self.views[name], stamp, plan.opened)
+            if keys := drafts[name].change(prefix, changes):
+                changed.append((per, label, keys))
+        if (last := max(drafts)) != held:  # a user's or a shared one outlives the conversation
+            drafts[last].record_receipt()
         if held is None:
             return drafts, stored
-        if plan.history is not None:
-            drafts[held].change_history(plan.history.kept, plan.history.added)
-            if plan.history.notes:
-                drafts[held].change(layout.NOTES, plan.history.notes)
+        draft, forget = drafts[held], lost is not None
+        if (history := plan.history) is not None:
+            draft.change_history(history.kept, history.added)
+            if history.notes:
+                draft.change(layout.NOTES, history.notes)
         if lost is not None:
-            drafts[held].forget(lost)
-        drafts[held].record_commit(
+            draft.forget(lost)
+        for address in plan.emptied:
+            forget = forget or address.document == held
+        draft.record_commit(
             time=self._database.now(self.views[held].updated),
             expires=expiry(self._database),
             changed=changed,
@@ -244,7 +245,7 @@ class Committer:
             turn_id=plan.turn_id,
             finished=plan.final,
             result=plan.result,
-            forget=lost is not None or any(address.document == held for address in plan.emptied),
+            forget=forget,
         )
         return drafts, stored
 

@@ -6,6 +6,7 @@ Everything here runs on the engine's loop.
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
+from itertools import repeat
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
@@ -22,6 +23,7 @@ PATIENCE_SECONDS = 10.0
 """How long a call keeps trying a database that is away. A commit tries twice as long."""
 
 _FIRST_CONTACT_SECONDS = 2.0  # a database that never answered is most often a wrong URL
+_EAGER_SPANS = (layout.EAGER_SPAN,)
 
 
 class Database:
@@ -37,8 +39,17 @@ class Database:
         self._gave_up: tuple[float, str] | None = None
         self._clock = 0
 
-    async def call(self, attempt: Callable[[], Awaitable[T]], *, patience: float = 1) -> T:
-        """Make a backend call that is safe to repeat, until the database answers."""
+    async def call(
+        self,
+        attempt: Callable[[], Awaitable[T]],
+        *,
+        patience: float = 1,
+        unanswered: list[str] | None = None,
+    ) -> T:
+        """Make a backend call that is safe to repeat, until the database answers.
+
+        `unanswered` gets the reason for each try that failed, and may yet have been applied.
+        """
         started, pause = time.monotonic(), 0.0
         while True:
             try:
@@ -46,6 +57,8 @@ class Database:
                     await self._connect()
                 answer = await attempt()
             except Disconnected as error:
+                if unanswered is not None and self._connected and error.maybe_applied:
+                    unanswered.append(str(error))
                 allowed = PATIENCE_SECONDS * patience
                 if not self._connected:
                     allowed = min(allowed, _FIRST_CONTACT_SECONDS)
@@ -147,14 +160,13 @@ class Loading:
         self._cached: list[View | None] = []
 
     def loads(self) -> list[Load]:
-        self._cached = [self._database.cache.get(self._namespace, name) for name in self._names]
-        return [
-            Load(name, (layout.EAGER_SPAN,), () if n else self._keys, view.stamp if view else b"")
-            for n, (name, view) in enumerate(zip(self._names, self._cached, strict=True))
-        ]
+        loads, keys, self._cached = [], self._keys, []
+        for name in self._names:
+            self._cached.append(view := self._database.cache.get(self._namespace, name))
+            loads.append(Load(name, _EAGER_SPANS, keys, view.stamp if view else b""))
+            keys = ()
+        return loads
 
     def views(self, documents: Sequence[Document | None]) -> list[View]:
-        return [
-            self._database.adopt(self._namespace, *found)
-            for found in zip(self._names, documents, self._cached, strict=True)
-        ]
+        adopt, namespaces = self._database.adopt, repeat(self._namespace)
+        return list(map(adopt, namespaces, self._names, documents, self._cached))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from turnstate.backends.contract import Write
 from turnstate.core import layout, records
 from turnstate.core.forgetting import Forgetting
-from turnstate.core.layout import Changed, Commit, Head
+from turnstate.core.layout import Address, Changed, Commit, Head
 from turnstate.core.views import Cells, View
 from turnstate.history.gaps import Gaps, with_last_range, write_ranges
 from turnstate.history.notes import after_removal
@@ -22,13 +22,12 @@ def new_stamp() -> bytes:
 class Draft:
     _cut: Gaps | None = None
 
-    def __init__(self, view: View, stamp: bytes, scopes: Sequence[bytes] = ()) -> None:
-        """`scopes` are the further scopes that are worth keeping in the next view."""
+    def __init__(self, view: View, stamp: bytes, opened: Sequence[Address] = ()) -> None:
+        """Of the further scopes, those that are `opened` are worth keeping in the next view."""
         self._view, self._envelope, self._stamp = view, view.envelope, stamp
         self._scopes: dict[bytes, Cells] = dict(view.scopes)
-        if scopes or len(view.scopes) > len(layout.EAGER):
-            kept = filter(view.has, (*layout.EAGER, *scopes))
-            self._scopes = {prefix: view.cells(prefix) for prefix in kept}
+        if opened or len(view.scopes) > len(layout.EAGER):
+            self._scopes = _scopes_to_keep(view, opened)
         head = view.head
         self._version, self._end, self._floor = head.version + 1, head.end, head.floor
         self._tagged, self._receipts = head.tagged, head.receipts
@@ -38,19 +37,23 @@ class Draft:
         self._tag: list[bytes] = []
         self._undo: records.Undo = {}
         self._appended: Sequence[bytes] = ()
-        self._updated = self._removed = self._size = 0
+        self._updated = self._removed = self._size = self._undo_bytes = 0
         self._rewound_to: int | None = None
         self._expires: int | None = None
 
     def change(self, prefix: bytes, changes: Mapping[str, bytes | None]) -> list[str]:
         """Change one scope, once, and say which of its keys really differ."""
         before = self._view.cells(prefix)
-        changed = [name for name, raw in changes.items() if before.get(name) != raw]
+        changed = []
+        for name, raw in changes.items():
+            if before.get(name) != raw:
+                changed.append(name)
         if changed:
             after = self._scopes[prefix] = dict(before)
             for name in changed:
                 key = layout.state_key(prefix, name)
-                self._undo[key] = before.get(name)
+                self._undo[key] = old = before.get(name)
+                self._undo_bytes += len(key) + len(old or b"") + 10
                 if (raw := changes[name]) is None:
                     del after[name]
                     self._remove.append(key)
@@ -75,8 +78,9 @@ class Draft:
             self.change(layout.GAPS, {layout.REMOVED: removed})
             self._cut = view.gaps.cut(kept, self._end)
         self._appended = added
-        self._size += sum(map(len, added))
-        for chunk in chunks(added):
+        self._size += (size := sum(map(len, added)))
+        fits = 0 < len(added) <= layout.CHUNK_MESSAGES and size <= layout.CHUNK_BYTES
+        for chunk in (added,) if fits else _chunks(added):
             self._end += len(chunk)
             self._record(layout.chunk_key(self._end), chunk)
 
@@ -121,8 +125,7 @@ class Draft:
         if user is not None and (digest := layout.digest(user)) != self._tagged:
             self._tagged = digest
             self._tag.append(user.encode())
-        undo_bytes = sum(len(key) + len(raw or b"") + 10 for key, raw in self._undo.items())
-        if forget or undo_bytes > layout.MAX_CELL_BYTES:
+        if forget or self._undo_bytes > layout.MAX_CELL_BYTES:
             self._floor = version
             self._remove += map(layout.undo_key, range(self._view.head.oldest + 1, version))
         else:
@@ -156,7 +159,7 @@ class Draft:
         if (gap_cells := self._scopes[layout.GAPS]) and gap_cells is not view.cells(layout.GAPS):
             gaps = self._cut or Gaps(gap_cells, self._end)
         if self._appended:
-            view.messages.add(dict(enumerate(self._appended, view.head.end)), gaps.number(0))
+            view.messages.add(enumerate(self._appended, view.head.end), gaps.number(0))
         return View(
             view.name,
             self._envelope,
@@ -172,7 +175,12 @@ class Draft:
         self._put[key] = records.pack(self._envelope, key, record)
 
 
-def chunks(messages: Sequence[bytes]) -> Iterator[list[bytes]]:
+def _scopes_to_keep(view: View, opened: Sequence[Address]) -> dict[bytes, Cells]:
+    prefixes = (*layout.EAGER, *(at.prefix for at in opened if at.document == view.name))
+    return {prefix: view.cells(prefix) for prefix in prefixes if view.has(prefix)}
+
+
+def _chunks(messages: Sequence[bytes]) -> Iterator[list[bytes]]:
     """Messages compress far better together, but a read should fetch little that it skips."""
     chunk: list[bytes] = []
     size = 0

@@ -7,6 +7,7 @@ and finish a commit whose caller was cancelled.
 import asyncio
 import atexit
 import contextlib
+import contextvars
 import os
 import threading
 import time
@@ -17,8 +18,9 @@ from typing import Any, TypeVar
 
 from turnstate.backends import BackendFactory
 from turnstate.backends.contract import Backend, Disconnected
-from turnstate.core.bridge import Job, Mailbox
+from turnstate.core.bridge import Job
 from turnstate.core.database import Database
+from turnstate.core.doorway import Doorway
 from turnstate.core.expiry import keep_sweeping
 from turnstate.core.holds import RELEASE_SECONDS, Hold, Holds
 from turnstate.core.settings import Settings
@@ -36,13 +38,14 @@ class Engine:
         self.inherited = False
         """True in a forked child, where the thread is gone and the connections are the parent's."""
         self.stopped: Job[None] = Job()
-        self._loop = asyncio.new_event_loop()
-        self._mailbox = Mailbox(self._loop)
+        self._doorway = Doorway()
+        self._loop = asyncio.SelectorEventLoop(self._doorway)
         self._lock = threading.RLock()  # re-entered when the garbage collector ends a turn
         self._jobs: dict[Job[Any], asyncio.Task[None] | None] = {}
         self._chores: list[asyncio.Task[None]] = []
         self._closing = self._stopping = False
-        self.thread = threading.Thread(target=self._run, name="turnstate", daemon=True)
+        run = partial(contextvars.Context().run, self._run)  # not the caller's, which has its turn
+        self.thread = threading.Thread(target=run, name="turnstate", daemon=True)
         self.thread.start()
         _engines.add(self)
 
@@ -57,7 +60,7 @@ class Engine:
             if self._stopping:
                 return None
             self._jobs[job] = None
-        self._mailbox.post(partial(self._start, job, work, answer_within))
+        self._doorway.post(partial(self._start, job, work, answer_within))
         return job
 
     def submit(self, work: Callable[["Engine"], Awaitable[T]]) -> Job[T]:
@@ -80,23 +83,25 @@ class Engine:
         """Stop as soon as no turn is open and no work is under way."""
         if not self.inherited:
             self._closing = True
-            self._mailbox.post(self._stop_if_idle)
+            self._doorway.post(self._stop_if_idle)
 
     def _start(
         self, job: Job[T], work: Callable[["Engine"], Awaitable[T]], answer_within: float | None
     ) -> None:
-        self._jobs[job] = self._loop.create_task(self._do(job, work, answer_within))
+        self._jobs[job] = asyncio.Task(self._do(job, work, answer_within), name="turnstate")
 
     async def _do(
         self, job: Job[T], work: Callable[["Engine"], Awaitable[T]], answer_within: float | None
     ) -> None:
         timer = self._loop.call_later(answer_within, job.resolve) if answer_within else None
         try:
-            job.resolve(await work(self))
+            answer = partial(job.resolve, await work(self))
         except Disconnected as error:
-            job.resolve(error=StorageError(f"{error} Nothing was written; try again later."))
+            failure = StorageError(f"{error} Nothing was written; try again later.")
+            answer = partial(job.resolve, error=failure)
         except BaseException as error:
-            job.resolve(error=error)
+            answer = partial(job.resolve, error=error)
+        self._doorway.leaving.append(answer)
         if timer is not None:
             timer.cancel()
         del self._jobs[job]

@@ -47,7 +47,7 @@ class Envelopes:
     def __init__(self, cipher: Cipher | None) -> None:
         self.cipher = cipher
         self.encrypts = cipher is not None and cipher.encrypts
-        self.compressor = zstd.ZstdCompressor()
+        self.compressor = zstd.ZstdCompressor(level=1)  # on chats, 2% larger than the default
 
     def of(self, namespace: bytes, document: bytes) -> "Envelope":
         return Envelope(self, namespace, document)
@@ -65,7 +65,10 @@ class Envelope:
 
     def wrap(self, key: bytes, payload: bytes) -> bytes:
         flags = 0
-        if len(payload) >= _WORTH_COMPRESSING:
+        if len(payload) < _WORTH_COMPRESSING:
+            if not self._shared.encrypts:
+                return _PREFIX.pack(0, crc32(payload, crc32(key, self._seed))) + payload
+        else:
             packed = self._shared.compressor.compress(payload, zstd.ZstdCompressor.FLUSH_FRAME)
             if len(packed) < len(payload):
                 flags, payload = COMPRESSED, packed

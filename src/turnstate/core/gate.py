@@ -4,11 +4,11 @@ The gate is for order and economy. What keeps turns apart is the lease.
 """
 
 import asyncio
-import itertools
 from collections import OrderedDict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
+from itertools import count, repeat
 
-_arrivals = itertools.count()
+_arrivals = count()
 
 
 class Ticket:
@@ -17,10 +17,10 @@ class Ticket:
     __slots__ = ("arrival", "called", "keys", "leaving", "senior")
 
     def __init__(self, namespace: bytes, names: Sequence[bytes], senior: bool) -> None:
-        self.keys: list[Hashable] = [(namespace, name) for name in names]
+        self.keys: tuple[Hashable, ...] = tuple(zip(repeat(namespace), names))
         if len(names) > 1:
             # Kept when a waiter lends out the others, so that its like cannot overtake it.
-            self.keys.append((namespace, *names))
+            self.keys += ((namespace, *names),)
         self.arrival = next(_arrivals)
         self.senior = senior
         """Opened inside another turn: those who wait for that one must not stand in its way."""
@@ -50,14 +50,18 @@ class Gate:
     def owner(self, key: Hashable) -> Ticket | None:
         return self._owners.get(key)
 
-    def leave(self, ticket: Ticket, keys: Iterable[Hashable] | None = None) -> None:
+    def leave(self, ticket: Ticket, keys: Sequence[Hashable] | None = None) -> None:
         """Give up some keys, or all of them and any place in a queue."""
-        freed = list(ticket.keys if keys is None else keys)
+        freed = ticket.keys if keys is None else keys
         for key in freed:
             if self._owners.get(key) is ticket:
                 del self._owners[key]
-        self._dequeue(ticket)
-        while self._queues and (ready := [t for key in freed if (t := self._first_ready(key))]):
+        if self._queues:
+            self._dequeue(ticket)
+            self._call_next(freed)
+
+    def _call_next(self, freed: Sequence[Hashable]) -> None:
+        while ready := [ticket for key in freed if (ticket := self._first_ready(key))]:
             first = min(ready, key=lambda candidate: candidate.arrival)
             for key in first.keys:
                 self._owners[key] = first

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 from turnstate.backends.contract import Busy, Document, Lease, Load
@@ -20,6 +20,9 @@ RELEASE_SECONDS = 1.0
 _SENIORITY_SECONDS = 86_400
 _RENEWALS_AT_ONCE = 500
 
+Loads = Callable[[], Sequence[Load]]
+Documents = list[Document | None]
+
 
 class Hold:
     """One attempt to hold a conversation, a user or both, from asking to letting go."""
@@ -29,7 +32,8 @@ class Hold:
     def __init__(
         self, namespace: bytes, names: Sequence[bytes], lease: float, wait: float, senior: bool
     ) -> None:
-        self.lease = Lease(namespace, names, os.urandom(16), lease)
+        self.lease = Lease(namespace, names, b"", lease)
+        """It gets its token on the engine: that lets go of the GIL, which would slow the caller."""
         self.ticket = Ticket(namespace, names, senior)
         self.wait = wait
         self.arrived = time.monotonic()
@@ -47,25 +51,35 @@ class Holds:
         self._gate = Gate()
         self._renewing: set[Hold] = set()
 
-    async def take(self, hold: Hold, loads: Callable[[], Sequence[Load]]) -> list[Document | None]:
+    def take(self, hold: Hold, loads: Loads) -> Awaitable[Documents]:
         """Wait for the lease, and read with it. Whatever happens, `release` must follow."""
-        if (namespace := hold.lease.namespace) in self._database.confirmed:
-            return await self._take(hold, loads)
+        namespace, names, _, seconds = hold.lease
+        hold.lease = Lease(namespace, names, os.urandom(16), seconds)
+        if namespace in self._database.confirmed:
+            return self._take(hold, loads)
+        return self._take_and_check_key(hold, loads)
+
+    async def _take_and_check_key(self, hold: Hold, loads: Loads) -> Documents:
         *documents, check = await self._take(hold, lambda: [*loads(), key_check.LOAD])
-        await key_check.confirm(self._database, namespace, check)
+        await key_check.confirm(self._database, hold.lease.namespace, check)
         return documents
 
-    async def _take(self, hold: Hold, loads: Callable[[], Sequence[Load]]) -> list[Document | None]:
+    async def _take(self, hold: Hold, loads: Loads) -> Documents:
         self.open.add(hold)
         if not hold.lease.names:
             return await self._database.read(hold.lease.namespace, loads())
-        async with hold.lock:
+        await hold.lock.acquire()  # quicker than `async with`
+        try:
             if (called := self._gate.enter(hold.ticket)) is not None:
                 await self._queue(hold, called)
-            documents = await self._lease(hold, loads)
+            documents = await self._database.call(partial(self._begin, hold, loads, False))
+            if isinstance(documents, Busy):
+                documents = await self._wait_for_lease(hold, loads, documents)
             hold.granted = hold.renewed = time.monotonic()
             self._renewing.add(hold)
             return documents
+        finally:
+            hold.lock.release()
 
     async def _queue(self, hold: Hold, called: asyncio.Future[None]) -> None:
         await asyncio.wait([called], timeout=hold.arrived + hold.wait - time.monotonic())
@@ -77,21 +91,19 @@ class Holds:
             raise _busy(hold, held or hold.lease.names[-1:], "this process")
         self._database.fail_if_given_up(hold.arrived)
 
-    async def _lease(
-        self, hold: Hold, loads: Callable[[], Sequence[Load]]
-    ) -> list[Document | None]:
+    def _begin(self, hold: Hold, loads: Loads, insist: bool) -> Awaitable[Documents | Busy]:
+        if hold.ticket.leaving:
+            raise TurnBusy("The wait was given up.")
+        hold.asked = True
+        waited = time.monotonic() - hold.arrived + (_SENIORITY_SECONDS if hold.ticket.senior else 0)
+        return self._backend.begin(hold.lease, loads(), waited=waited, insist=insist)
+
+    async def _wait_for_lease(
+        self, hold: Hold, loads: Loads, answer: Documents | Busy
+    ) -> Documents:
         namespace, names = hold.lease[:2]
-        seniority = _SENIORITY_SECONDS if hold.ticket.senior else 0
-        passed_over = insist = False
-
-        async def begin() -> list[Document | None] | Busy:
-            if hold.ticket.leaving:
-                raise TurnBusy("The wait was given up.")
-            hold.asked = True
-            waited = time.monotonic() - hold.arrived + seniority
-            return await self._backend.begin(hold.lease, loads(), waited=waited, insist=insist)
-
-        while isinstance(answer := await self._database.call(begin), Busy):
+        passed_over = False
+        while isinstance(answer, Busy):
             waited = time.monotonic() - hold.arrived
             if waited >= hold.wait:
                 raise _busy(hold, answer.names, "another process")
@@ -102,6 +114,7 @@ class Holds:
             insist = passed_over and names[-1] in free
             pause = min(max(waited / 4, 0.01), 0.1, hold.wait - waited)
             await self._backend.watch(namespace, answer.names, pause)
+            answer = await self._database.call(partial(self._begin, hold, loads, insist))
         return answer
 
     async def release(self, hold: Hold) -> None:

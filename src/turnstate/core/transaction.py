@@ -25,7 +25,7 @@ from turnstate.history.stored import StoredHistory
 from turnstate.history.timeline import Timeline, refused_in_branch
 from turnstate.isolation import frames
 from turnstate.state.codec import decode, encode
-from turnstate.state.layer import Layer
+from turnstate.state.layer import Changes, Layer
 
 
 class Transaction:
@@ -33,6 +33,7 @@ class Transaction:
 
     _ended = True
     _saved_result: bytes | None = None
+    _further: tuple[Address, ...] = ()
     failed = has_forked = is_sealed = False
 
     def __init__(
@@ -144,8 +145,12 @@ class Transaction:
     async def open_scope(self, address: Address) -> None:
         self.work()
         if address not in self._loaded:
-            cells = await self._engine.submit(partial(self._load, address)).wait()
-            self._loaded.setdefault(address, cells)
+            if (cells := self._committer.known(address)) is None:
+                cells = await self._engine.submit(partial(self._load, address)).wait()
+            with self._lock:
+                if address not in self._loaded and address.prefix != layout.STATE:
+                    self._further += (address,)
+                self._loaded.setdefault(address, cells)
 
     async def _load(self, address: Address, engine: Engine) -> Mapping[str, bytes]:
         async with self.hold.lock:
@@ -207,8 +212,7 @@ class Transaction:
         if not (dirty or history.is_dirty or self._has_new_result()):
             return None
         result = None if self.result is None else encode(self.result, "result")
-        opened = [address for address in list(self._loaded) if address.prefix != layout.STATE]
-        return Plan(deltas, history, self.user, self.turn_id, result, final, (), opened)
+        return Plan(deltas, history, self.user, self.turn_id, result, final, (), self._further)
 
     def _has_new_result(self) -> bool:
         if self.turn_id is None:  # so no redelivery can ask for it
@@ -226,32 +230,38 @@ class Transaction:
         return self._writing
 
     async def _write(self, plan: Plan, engine: Engine) -> None:
-        async with self.hold.lock:
-            try:
-                stored = await self._committer.commit(plan)
-            except (LeaseLost, CommitUnknown) as error:
-                self._broken = error
-                raise
+        await self.hold.lock.acquire()  # quicker than `async with`
+        try:
+            stored = await self._committer.commit(plan)
             if self._name is not None:
-                view = self._committer.views[self._name]
-                self.version = view.head.version
+                self.version = self._committer.views[self._name].head.version
             if plan.final:
                 engine.holds.forget(self.hold)
                 return
             with self._lock:
-                for address, delta in plan.deltas.items():
-                    self._root.layer(address).saved(delta, stored[address])
-                for address in plan.emptied:
-                    self._root.layer(address).reset()
-                if plan.history is not None:
-                    self._saved_result = plan.result
-                    notes = view.cells(layout.NOTES)
-                    self._root.timeline.saved(plan.history, self._stored(view), notes)
-                if plan.forgotten is not None:
-                    notes = view.cells(layout.NOTES)
-                    self._root.timeline.forgot(plan.forgotten, self._stored(view), notes)
+                self._go_on_from(plan, stored)
             if plan.emptied or plan.forgotten is not None:
                 await engine.database.call(engine.database.backend.scrub)
+        except (LeaseLost, CommitUnknown) as error:
+            self._broken = error
+            raise
+        finally:
+            self.hold.lock.release()
+
+    def _go_on_from(self, saved: Plan, stored: Mapping[Address, Changes]) -> None:
+        for address, delta in saved.deltas.items():
+            self._root.layer(address).saved(delta, stored[address])
+        for address in saved.emptied:
+            self._root.layer(address).reset()
+        if self._name is None:
+            return
+        view = self._committer.views[self._name]
+        history = self._stored(view), view.cells(layout.NOTES)
+        if saved.history is not None:
+            self._saved_result = saved.result
+            self._root.timeline.saved(saved.history, *history)
+        if saved.forgotten is not None:
+            self._root.timeline.forgot(saved.forgotten, *history)
 
     async def commit(self) -> None:
         if self._engine.inherited:

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from turnstate.backends.contract import Document
 from turnstate.core import layout, records
@@ -16,6 +17,10 @@ _CONVERSATION_BYTES = 2 * 1024 * 1024
 _ENTRY_BYTES = 120  # what Python spends on one cached value beside its bytes
 _VIEW_BYTES = 1500
 _NEWEST, _FIRST = 64, 8
+
+
+def _weigh(entries: Mapping[Any, bytes]) -> int:
+    return sum(map(len, entries.values())) + _ENTRY_BYTES * len(entries)
 
 
 class Messages:
@@ -41,18 +46,24 @@ class Messages:
             return None
         return found
 
-    def add(self, found: Mapping[int, bytes], first: int) -> None:
+    def add(self, found: Iterable[tuple[int, bytes]], first: int) -> None:
         """`first` is the number that the history starts at: every window looks there."""
-        for number, raw in found.items():
-            if number not in self._known:
-                self._known[number] = raw
+        known = self._known
+        for number, raw in found:
+            if number not in known:
+                known[number] = raw
                 self.weight += len(raw) + _ENTRY_BYTES
-        if len(self._known) <= self.reach * 3 // 2 and self.weight <= _CONVERSATION_BYTES:
-            return
-        kept = self._known.copy()
-        numbers = sorted(kept.keys() - range(first, first + _FIRST))
-        for n, number in enumerate([*numbers, *kept.keys() - numbers]):
-            if n >= len(numbers) - self.reach and self.weight <= _CONVERSATION_BYTES * 3 // 4:
+        if len(known) > self.reach * 3 // 2 or self.weight > _CONVERSATION_BYTES:
+            self._trim(range(first, first + _FIRST))
+
+    def _trim(self, leading: range) -> None:
+        known = self._known
+        numbers = sorted(known.keys() - leading)[-self.reach :]
+        numbers += filter(known.__contains__, leading)
+        kept = dict(zip(numbers, map(known.__getitem__, numbers), strict=True))
+        self.weight = _weigh(kept)
+        for number in numbers:
+            if self.weight <= _CONVERSATION_BYTES * 3 // 4:
                 break
             self.weight -= len(kept.pop(number)) + _ENTRY_BYTES
         self._known = kept  # replaced whole, as other threads read it
@@ -114,7 +125,7 @@ class View:
         total = _VIEW_BYTES + self.messages.weight
         for cells in self.scopes.values():
             if cells:
-                total += sum(map(len, cells.values())) + _ENTRY_BYTES * len(cells)
+                total += _weigh(cells)
         return total
 
 

@@ -40,6 +40,8 @@ def encode_message(message: object, path: str = "message") -> bytes:
 
 def require_several(messages: object) -> None:
     """A single message can be iterated too, and would fall apart into its keys."""
+    if type(messages) is list:
+        return
     if isinstance(messages, Mapping | str | bytes) or hasattr(type(messages), "model_fields"):
         raise TypeError(f"Expected a list of messages, not one {type(messages).__name__}.")
 

@@ -60,6 +60,6 @@ class StoredHistory:
         for number in numbers:
             if number not in found:
                 raise view.envelope.damaged(b"", f"counts message {number + 1}, which is missing")
-        view.messages.add(fetched, view.gaps.number(0))
+        view.messages.add(fetched.items(), view.gaps.number(0))
         database.reweigh(self._namespace, view)
         return [found[number] for number in numbers]

@@ -2,7 +2,7 @@
 
 import threading
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 from turnstate.errors import ConflictError
@@ -23,7 +23,7 @@ class Delta(NamedTuple):
 
     base: Mapping[str, bytes]
     changes: Changes
-    depends: frozenset[str]
+    depends: Set[str]
     """The changed keys whose stored value was read."""
     modifiers: Mapping[str, Sequence[Modifier]]
     defaults: Mapping[str, bytes]
@@ -31,7 +31,10 @@ class Delta(NamedTuple):
 
     @property
     def is_dirty(self) -> bool:
-        return list(map(self.base.get, self.changes)) != list(self.changes.values())
+        for name, raw in self.changes.items():  # noqa: SIM110 (quicker)
+            if self.base.get(name) != raw:
+                return True
+        return False
 
     def onto(self, fresh: Mapping[str, bytes | None]) -> Changes:
         if fresh is self.base:
@@ -193,15 +196,17 @@ class Layer:
     def delta(self) -> Delta:
         if self._lent or self._outdated:
             self.collect()
-        changes, depends = {}, []
+        changes, depends = {}, set()
         for name, raw in self._changes.items():
             if self._depends_on(name):
                 if raw == self.base.get(name):
                     continue
-                depends.append(name)
+                depends.add(name)
             changes[name] = raw
-        modifiers = {name: tuple(found) for name, found in self._modifiers.items()}
-        return Delta(self.base, changes, frozenset(depends), modifiers, dict(self._defaults))
+        modifiers = {}
+        for name, found in self._modifiers.items():
+            modifiers[name] = tuple(found)
+        return Delta(self.base, changes, depends, modifiers, self._defaults.copy())
 
     def saved(self, delta: Delta, stored: Changes) -> None:
         """`delta` was committed as `stored`. What was changed since then stays pending."""

@@ -105,7 +105,7 @@ class Writer:
                     _fail(job, error)
 
     def _together(self, jobs: list[_Job]) -> None:
-        def work(db: Connection) -> list[tuple[_Job, object]]:
+        def work(db: Connection) -> "list[tuple[_Job, object]]":
             done, deadline = [], time.monotonic() + _BATCH_SECONDS
             for job in jobs:
                 done.append((job, job.work(db)))
