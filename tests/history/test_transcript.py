@@ -58,3 +58,11 @@ def test_system_messages_go_with_the_first_exchange_and_a_result_with_its_call(f
     first = [SYSTEM, user("go", f), *calls(f, "a"), *results(f, "a")]
     assert split_exchanges([*first, *chat(1, f)]) == [first, chat(1, f)]
     assert split_exchanges([]) == []
+
+
+def test_the_chunks_of_a_streamed_gemini_reply_read_as_one_text():
+    call = {"functionCall": {"name": "pay", "args": {}}}
+    chunks = [{"text": "The ca"}, {"text": "rt is full."}, call, {"text": "Paid."}]
+    said = describe({"role": "model", "parts": chunks})
+    assert [part.kind for part in said.parts] == ["text", "tool_call", "text"]
+    assert said.text == "The cart is full.\nPaid."

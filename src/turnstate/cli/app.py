@@ -20,6 +20,7 @@ from turnstate.cli.commands import NamespaceOption, StoreOption, Target, app
 from turnstate.cli.terminal import Failure, complain, say
 
 _CLOSED_PIPE = 141  # as a shell reports SIGPIPE
+_KEY_HINT = "Here, keys come from TURNSTATE_KEY, with commas between, and `plain` stands for None."
 _PASSWORD = re.compile(r"(?<=://)[^:/]*(:)(.+)@|(password=)([^&]+)", re.IGNORECASE | re.DOTALL)
 
 
@@ -66,7 +67,7 @@ def run(arguments: Sequence[str]) -> int:
         problem = f"{error.format_message().rstrip('.')}. See --help.".replace("?.", "?")
         status = error.exit_code
     except (Failure, TurnstateError, ValueError) as error:
-        hint = ["Here, keys come from TURNSTATE_KEY."] * isinstance(error, EncryptionKeyError)
+        hint = [_KEY_HINT] * isinstance(error, EncryptionKeyError)
         problem = " ".join([str(error), *getattr(error, "__notes__", ()), *hint])
     except OSError as error:
         cause = error.strerror or str(error)

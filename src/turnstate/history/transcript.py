@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any, Literal
 
 from turnstate.history import formats
@@ -95,6 +95,8 @@ def _role_and_parts(message: Message) -> tuple[Role, list[Part]]:
         return role, [_tool("tool_result", message, content)]
 
     parts = _parts(content)
+    if message.get("role") == "model":  # Gemini
+        parts = _rejoined(parts)
     if thought := text_of(_first(message, "reasoning_content", "reasoning")):
         parts.insert(0, Part("thinking", thought))
     if refusal := text_of(message.get("refusal")):
@@ -115,6 +117,17 @@ def _parts(content: Any) -> list[Part]:
         return []
     pieces = content if isinstance(content, list | tuple) else [content]
     return [part for piece in pieces for part in _pieces(piece)]
+
+
+def _rejoined(parts: list[Part]) -> list[Part]:
+    """A streamed reply comes in chunks, which may end in the middle of a word."""
+    joined: list[Part] = []
+    for kind, run in groupby(parts, key=lambda part: part.kind):
+        if kind in ("text", "thinking"):
+            joined.append(Part(kind, "".join(part.text for part in run)))
+        else:
+            joined += run
+    return joined
 
 
 def _pieces(piece: Any) -> list[Part]:
