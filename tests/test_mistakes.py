@@ -1,9 +1,11 @@
 """A newcomer's usual mistakes get an error that says what to write or install."""
 
 import asyncio
+import copy
 import subprocess
 import sys
 import tomllib
+from unittest import mock
 
 import pytest
 
@@ -44,6 +46,21 @@ async def test_a_misspelt_member_of_a_turn_cannot_be_set(open_store):
         for form in (turn, turn.sync):
             with pytest.raises(AttributeError, match="reslt"):
                 form.reslt = "lost"
+            with mock.patch.object(form, "save") as save:
+                assert copy.copy(form).save is save
+
+
+@pytest.mark.parametrize("first", ["import turnstate", "pass"])
+def test_a_process_that_gevent_has_patched_is_told_what_to_use(first):
+    script = f"""
+{first}
+from gevent import monkey
+monkey.patch_all()
+import turnstate
+turnstate.open("memory://").sync.read("chat")
+"""
+    ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
+    assert "StorageError" in ran.stderr and "gthread" in ran.stderr
 
 
 def test_an_unset_url_is_named():

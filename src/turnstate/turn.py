@@ -42,14 +42,32 @@ class Parts(NamedTuple):
 class BaseTurn(TurnStateContainer, Generic[UserT]):
     """The members of a turn that never wait."""
 
-    __slots__ = ("_main", "_parts", "_scopes", "_transaction")
+    _parts: Parts
+    _transaction: Transaction
+    _main: list[Address]
+    _scopes: dict[Address, TurnState]
+    _deleter = _saver = None
 
     def __init__(self, parts: Parts) -> None:
-        self._parts = parts
-        self._transaction, self._main, self._scopes = parts[:3]
-        self._conversation_id = cast(str, parts.transaction.conversation)
-        self._user_id = parts.transaction.user
-        self._deleter = self._saver = None
+        transaction = parts.transaction
+        vars(self).update(  # past `__setattr__`, which is slower
+            _parts=parts,
+            _transaction=transaction,
+            _main=parts.main,
+            _scopes=parts.scopes,
+            _conversation_id=transaction.conversation,
+            _user_id=transaction.user,
+        )
+
+    if not TYPE_CHECKING:  # which refuses it anyway
+
+        def __setattr__(self, name, value):
+            if not (name.startswith("_") or hasattr(type(self), name)):
+                raise AttributeError(
+                    f"A turn has no {name!r}, and would not store it. Use turn.result, or a key "
+                    "of turn.conversation."
+                )
+            super().__setattr__(name, value)
 
     def _scope(self, address: Address) -> TurnState:
         if (state := self._scopes.get(address)) is None:
@@ -135,8 +153,6 @@ def _bound(frame: Frame) -> Iterator[None]:
 
 
 class Turn(BaseTurn[UserT]):
-    __slots__ = ()
-
     @property
     def history(self) -> History:
         return self._parts.history
@@ -182,8 +198,6 @@ class Turn(BaseTurn[UserT]):
 
 class SyncTurn(BaseTurn[UserT]):
     """A `Turn` whose calls block."""
-
-    __slots__ = ()
 
     @property
     def history(self) -> SyncHistory:

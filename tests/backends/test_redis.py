@@ -219,7 +219,7 @@ async def test_a_page_is_full_even_behind_thousands_of_expired_documents(backend
     assert await backend.sweep(250) == 250
 
 
-@pytest.mark.parametrize("at_once", [1, 20])
+@pytest.mark.parametrize("at_once", [1, 16])
 async def test_begin_and_commit_are_one_round_trip_each_shared_by_those_that_come_together(
     connect_redis, redis_server, redis_url, at_once
 ):

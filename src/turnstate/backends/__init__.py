@@ -25,7 +25,7 @@ _BUILT_IN = {
 }
 # Taken for a path, this would become a file that is named with the password.
 _LOGIN = re.compile(r"(?i)\b(password|pwd)\s*=|:[^/\\]*@|^(postgres|redis|valkey)[\w+]*:/")
-_SERVER = re.compile(r"(localhost|[\w-]+(\.[\w-]+)+|\[[\w:]+\]):\d{4,5}(/\w*)?$|(?i:host|dbname)=")
+_SERVER = re.compile(r"([\w.-]{2,}|\[[\w:]+\]):\d{4,5}(/|$)|(?i:host|dbname)=")
 
 
 def factory_for(url: str | os.PathLike[str]) -> BackendFactory:

@@ -65,11 +65,16 @@ async def send(
 ) -> Outcome:
     """Commit. Repeating that is safe, since the stamps let it apply only once."""
     attempt = partial(database.backend.commit, lease, writes, release=release)
-    unanswered: list[str] = []
+    unanswered = False
+
+    def note() -> None:
+        nonlocal unanswered
+        unanswered = True
+
     try:
-        outcome = await database.call(attempt, patience=2, unanswered=unanswered)
+        outcome = await database.call(attempt, patience=2, on_unanswered=note)
         if outcome is Outcome.LEASE_LOST and regain is not None and await regain():
-            outcome = await database.call(attempt, patience=2, unanswered=unanswered)
+            outcome = await database.call(attempt, patience=2, on_unanswered=note)
         if outcome is not Outcome.DONE and unanswered and await was_applied():
             return Outcome.DONE
     except StorageError as error:

@@ -44,11 +44,11 @@ class Database:
         attempt: Callable[[], Awaitable[T]],
         *,
         patience: float = 1,
-        unanswered: list[str] | None = None,
+        on_unanswered: Callable[[], None] | None = None,
     ) -> T:
         """Make a backend call that is safe to repeat, until the database answers.
 
-        `unanswered` gets the reason for each try that failed, and may yet have been applied.
+        `on_unanswered` is called for each try that failed, and may yet have been applied.
         """
         started, pause = time.monotonic(), 0.0
         while True:
@@ -57,8 +57,8 @@ class Database:
                     await self._connect()
                 answer = await attempt()
             except Disconnected as error:
-                if unanswered is not None and self._connected and error.maybe_applied:
-                    unanswered.append(str(error))
+                if on_unanswered and self._connected and error.maybe_applied:
+                    on_unanswered()
                 allowed = PATIENCE_SECONDS * patience
                 if not self._connected:
                     allowed = min(allowed, _FIRST_CONTACT_SECONDS)

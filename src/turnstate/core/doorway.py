@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 _ROUNDS_WITHOUT_POLLING = 4
+"""A busy loop looks at its sockets only after this many, as most calls need a few in a row."""
 
 
 class Doorway(selectors.DefaultSelector):
@@ -33,9 +34,9 @@ class Doorway(selectors.DefaultSelector):
         self._entering.append(callback)
         if self._asleep:
             self._asleep = False
-            try:  # noqa: SIM105 (quicker)
+            try:  # noqa: SIM105 (Ctrl-C could land in any call before the ring)
                 self._button.send(b"\0")
-            except OSError:  # the loop is closed, or has been rung for already
+            except OSError:  # the loop is closed
                 pass
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:

@@ -9,6 +9,7 @@ import atexit
 import contextlib
 import contextvars
 import os
+import sys
 import threading
 import time
 import weakref
@@ -33,6 +34,11 @@ _EXIT_SECONDS = 3.0
 
 class Engine:
     def __init__(self, backend: Backend, settings: Settings) -> None:
+        if (gevent := sys.modules.get("gevent.monkey")) and gevent.is_module_patched("threading"):
+            raise StorageError(
+                "A store needs a real thread, and gevent has patched those away. Use threads or "
+                "asyncio, such as gunicorn's gthread worker."
+            )
         self.database = Database(backend, settings)
         self.holds = Holds(self.database)
         self.inherited = False

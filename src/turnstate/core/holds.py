@@ -33,7 +33,7 @@ class Hold:
         self, namespace: bytes, names: Sequence[bytes], lease: float, wait: float, senior: bool
     ) -> None:
         self.lease = Lease(namespace, names, b"", lease)
-        """It gets its token on the engine: that lets go of the GIL, which would slow the caller."""
+        """`Holds.take` replaces it with one that has a token. Drawing that lets go of the GIL."""
         self.ticket = Ticket(namespace, names, senior)
         self.wait = wait
         self.arrived = time.monotonic()

@@ -8,17 +8,6 @@ from turnstate.state.turn_state import TurnState
 class TurnStateContainer:
     """The ids are read-only, so a save can never go under another key than its load."""
 
-    # With no others, a misspelt `turn.reslt = ...` fails, and is not dropped unseen.
-    __slots__ = (
-        "__weakref__",
-        "_conversation_id",
-        "_deleter",
-        "_saver",
-        "_user_id",
-        "conversation",
-        "user",
-    )
-
     def __init__(
         self,
         *,

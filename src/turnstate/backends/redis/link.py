@@ -1,4 +1,4 @@
-"""One connection to one server. Commands that are sent together go out in one write."""
+"""One connection to one server. Commands that are sent together share writes."""
 
 import asyncio
 import socket
@@ -17,7 +17,7 @@ _TICKS = 4
 """Silence is counted in ticks, so that a pause of this process is not blamed on the server."""
 
 _BATCH = 16
-"""The server starts on this many commands while we make the next."""
+"""The most commands in one write, so that the server works on these while we make the next."""
 
 
 class Link(asyncio.Protocol):
@@ -38,8 +38,6 @@ class Link(asyncio.Protocol):
         self._watchdog: asyncio.TimerHandle | None = None
         self._silent_ticks = 0
         self._backlog = 0
-        self._is_quiet = False
-        """While commands come one by one, none waits for company."""
         self._why_closed = "closed the connection"
 
     @classmethod
@@ -67,10 +65,9 @@ class Link(asyncio.Protocol):
             return reply
         self._unsent.append(hiredis.pack_command(words))  # type: ignore[arg-type]
         self._replies.append(reply)
-        if len(self._unsent) == _BATCH or (self._is_quiet and len(self._replies) == 1):
+        if len(self._unsent) == _BATCH:
             self._flush()
         elif len(self._unsent) == 1:
-            self._is_quiet = False
             self._loop.call_soon(self._flush)
         return reply
 
@@ -137,7 +134,6 @@ class Link(asyncio.Protocol):
         if not self._unsent or self.closed.done() or self._transport.is_closing():
             return
         batch, self._unsent = self._unsent, []
-        self._is_quiet = len(self._replies) == 1
         self._transport.write(b"".join(batch))
         if self._watchdog is None:
             self._silent_ticks = 0
