@@ -96,6 +96,7 @@ async def compare(
         for round in range(options.rounds):
             for name in names[round % len(names) :] + names[: round % len(names)]:
                 gc.collect()
+                gc.freeze()  # or each contender would pay for walking what the others keep
                 timings = await play(turns[name], pool, round, at_once)
                 results[name].turns += timings.turns
                 results[name].rounds += timings.rounds
@@ -156,7 +157,6 @@ def main() -> None:
     options.contenders = list(dict.fromkeys([OURS, OPENAI, *options.contenders]))
     conversations, source = exchanges.conversations()
     pool = [exchange for conversation in conversations for exchange in conversation]
-    gc.freeze()  # or every contender would pay for walking the others' imports
 
     print(f"{options.rounds} rounds, alternating, of {source}.\n")
     print("| Backend | At once | Contender | Median ms | p99 ms | Turns/s | Speed | Over rounds |")
