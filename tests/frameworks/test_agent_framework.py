@@ -246,6 +246,28 @@ async def test_a_change_that_is_taken_back_in_the_same_turn_is_not_kept(
     assert (state["plan"], "coupon" in state) == ("free", False)
 
 
+@pytest.mark.parametrize("then", ["set", "run"])
+async def test_a_change_to_an_equal_value_of_another_type_is_kept(make, sessions, then):
+    session = chat()
+    session.state.update(flag=1, prices=[2])
+    await sessions.set("chat", session)
+    session.state.update(flag=True, prices=[2.0])
+    await (sessions.set("chat", session) if then == "set" else say(make(), "one", session))
+    state = (await sessions.get("chat")).state
+    assert repr([state["flag"], state["prices"]]) == "[True, [2.0]]"
+
+
+async def test_an_old_session_with_a_nan_undoes_no_later_change(sessions):
+    old = chat()
+    old.state["score"] = float("nan")
+    await sessions.set("chat", old)
+    newer = await sessions.get("chat")
+    newer.state["score"] = 5
+    await sessions.set("chat", newer)
+    await sessions.set("chat", old)
+    assert (await sessions.get("chat")).state["score"] == 5
+
+
 async def test_a_set_that_fell_with_its_turn_can_be_made_again(store, sessions):
     await sessions.set("chat", session := chat())
     session.state["plan"] = "paid"

@@ -23,6 +23,13 @@ def put(scope: TurnState, key: str, value: object) -> None:
     scope.modify(key, lambda _: value)
 
 
+def same(one: object, other: object) -> bool:
+    """Whether they would be stored alike. To `==`, 1 is `True`, and NaN is not itself."""
+    scope = TurnState({"value": one})
+    scope["value"] = other
+    return not scope.is_dirty
+
+
 def copied(value: T) -> T:
     """A deep copy, or `UnsupportedValue`. Without one, changes made in place would be saved."""
     scope = TurnState()

@@ -14,7 +14,7 @@ from agent_framework import AgentSession
 from turnstate import History, Store, Turn
 from turnstate.integrations.agent_framework.history import conversation_of
 from turnstate.integrations.joining import reading, require_store, speaker, writing
-from turnstate.integrations.plain import copied, put
+from turnstate.integrations.plain import copied, put, same
 
 KEY = "agent_framework.session"
 Record = dict[str, Any]
@@ -62,7 +62,7 @@ def merged(stored: Record | None, before: Record, now: Record) -> Record:
     stored = stored or NOTHING.record
     old, new = before["state"], now["state"]
     state = {key: value for key, value in stored["state"].items() if key in new or key not in old}
-    state |= {key: value for key, value in new.items() if key not in old or old[key] != value}
+    state |= {key: new[key] for key in new if key not in old or not same(old[key], new[key])}
     moved = now["service_session_id"] != before["service_session_id"]
     service = (now if moved else stored)["service_session_id"]
     return {**now, "service_session_id": service, "state": state}
@@ -72,7 +72,7 @@ def restore(session: AgentSession, record: Record, keeping: Record | None = None
     """Make the session hold `record`. Values that are as in `keeping` stay the same objects."""
     loaded = AgentSession.from_dict(copied(record))
     for key, value in (keeping or NOTHING.record)["state"].items():
-        if key in record["state"] and record["state"][key] == value:
+        if key in record["state"] and same(record["state"][key], value):
             loaded.state[key] = session.state[key]
     session.service_session_id = loaded.service_session_id
     session.state.clear()
