@@ -109,6 +109,22 @@ async def test_a_tool_call_that_a_node_took_back_stays_away(file_store):
     assert (await graph.aget_state(CHAT)).values["messages"][-1] == refused
 
 
+@pytest.mark.parametrize("beside", [None, (1, 2)], ids=["plain", "packed"])
+@pytest.mark.parametrize("corrected", [True, 1.0])
+async def test_an_argument_corrected_to_an_equal_value_has_its_new_type(
+    file_store, corrected, beside
+):
+    def calling(value):
+        call = {"name": "pay", "args": {"sure": [value], "beside": beside}, "id": "1"}
+        return {"messages": [AIMessage("", id="1", tool_calls=[call])]}
+
+    graph = chain(Checkpointer(file_store), lambda _: calling(1))
+    await graph.ainvoke(say("hi"), CHAT)
+    await graph.aupdate_state(CHAT, calling(corrected))
+    [call] = (await graph.aget_state(CHAT)).values["messages"][-1].tool_calls
+    assert type(call["args"]["sure"][0]) is type(corrected)
+
+
 async def test_loaded_messages_share_nothing(file_store):
     graph = chain(Checkpointer(file_store))
     for text in ("one", "two"):
