@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from turnstate.backends.contract import Busy, Document, Lease, Load, Outcome, Write
+from turnstate.backends.contract import Busy, Disconnected, Document, Lease, Load, Outcome, Write
 from turnstate.core import forgetting, layout, records
 from turnstate.core.database import Database
 from turnstate.core.draft import RECEIPT_BYTES, RECEIPTS, Draft, new_stamp
@@ -64,17 +64,20 @@ async def send(
     regain: Callable[[], Awaitable[bool]] | None = None,
 ) -> Outcome:
     """Commit. Repeating that is safe, since the stamps let it apply only once."""
-    attempt = partial(database.backend.commit, lease, writes, release=release)
     unanswered = False
 
-    def note() -> None:
+    async def attempt() -> Outcome:
         nonlocal unanswered
-        unanswered = True
+        try:
+            return await database.backend.commit(lease, writes, release=release)
+        except Disconnected as error:
+            unanswered = unanswered or error.maybe_applied
+            raise
 
     try:
-        outcome = await database.call(attempt, patience=2, on_unanswered=note)
+        outcome = await database.call(attempt, patience=2)
         if outcome is Outcome.LEASE_LOST and regain is not None and await regain():
-            outcome = await database.call(attempt, patience=2, on_unanswered=note)
+            outcome = await database.call(attempt, patience=2)
         if outcome is not Outcome.DONE and unanswered and await was_applied():
             return Outcome.DONE
     except StorageError as error:

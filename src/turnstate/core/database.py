@@ -6,7 +6,6 @@ Everything here runs on the engine's loop.
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from itertools import repeat
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
@@ -39,17 +38,8 @@ class Database:
         self._gave_up: tuple[float, str] | None = None
         self._clock = 0
 
-    async def call(
-        self,
-        attempt: Callable[[], Awaitable[T]],
-        *,
-        patience: float = 1,
-        on_unanswered: Callable[[], None] | None = None,
-    ) -> T:
-        """Make a backend call that is safe to repeat, until the database answers.
-
-        `on_unanswered` is called for each try that failed, and may yet have been applied.
-        """
+    async def call(self, attempt: Callable[[], Awaitable[T]], *, patience: float = 1) -> T:
+        """Make a backend call that is safe to repeat, until the database answers."""
         started, pause = time.monotonic(), 0.0
         while True:
             try:
@@ -57,8 +47,6 @@ class Database:
                     await self._connect()
                 answer = await attempt()
             except Disconnected as error:
-                if on_unanswered and self._connected and error.maybe_applied:
-                    on_unanswered()
                 allowed = PATIENCE_SECONDS * patience
                 if not self._connected:
                     allowed = min(allowed, _FIRST_CONTACT_SECONDS)
@@ -168,5 +156,7 @@ class Loading:
         return loads
 
     def views(self, documents: Sequence[Document | None]) -> list[View]:
-        adopt, namespaces = self._database.adopt, repeat(self._namespace)
-        return list(map(adopt, namespaces, self._names, documents, self._cached))
+        return [
+            self._database.adopt(self._namespace, *found)
+            for found in zip(self._names, documents, self._cached, strict=True)
+        ]

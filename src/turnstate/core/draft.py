@@ -37,7 +37,7 @@ class Draft:
         self._tag: list[bytes] = []
         self._undo: records.Undo = {}
         self._appended: Sequence[bytes] = ()
-        self._updated = self._removed = self._size = self._undo_bytes = 0
+        self._updated = self._removed = self._size = 0
         self._rewound_to: int | None = None
         self._expires: int | None = None
 
@@ -52,8 +52,7 @@ class Draft:
             after = self._scopes[prefix] = dict(before)
             for name in changed:
                 key = layout.state_key(prefix, name)
-                self._undo[key] = old = before.get(name)
-                self._undo_bytes += len(key) + len(old or b"") + 10
+                self._undo[key] = before.get(name)
                 if (raw := changes[name]) is None:
                     del after[name]
                     self._remove.append(key)
@@ -78,9 +77,8 @@ class Draft:
             self.change(layout.GAPS, {layout.REMOVED: removed})
             self._cut = view.gaps.cut(kept, self._end)
         self._appended = added
-        self._size += (size := sum(map(len, added)))
-        fits = 0 < len(added) <= layout.CHUNK_MESSAGES and size <= layout.CHUNK_BYTES
-        for chunk in (added,) if fits else _chunks(added):
+        self._size += sum(map(len, added))
+        for chunk in _chunks(added):
             self._end += len(chunk)
             self._record(layout.chunk_key(self._end), chunk)
 
@@ -125,7 +123,8 @@ class Draft:
         if user is not None and (digest := layout.digest(user)) != self._tagged:
             self._tagged = digest
             self._tag.append(user.encode())
-        if forget or self._undo_bytes > layout.MAX_CELL_BYTES:
+        undo_bytes = sum(len(key) + len(raw or b"") + 10 for key, raw in self._undo.items())
+        if forget or undo_bytes > layout.MAX_CELL_BYTES:
             self._floor = version
             self._remove += map(layout.undo_key, range(self._view.head.oldest + 1, version))
         else:

@@ -65,10 +65,7 @@ class Envelope:
 
     def wrap(self, key: bytes, payload: bytes) -> bytes:
         flags = 0
-        if len(payload) < _WORTH_COMPRESSING:
-            if not self._shared.encrypts:
-                return _PREFIX.pack(0, crc32(payload, crc32(key, self._seed))) + payload
-        else:
+        if len(payload) >= _WORTH_COMPRESSING:
             packed = self._shared.compressor.compress(payload, zstd.ZstdCompressor.FLUSH_FRAME)
             if len(packed) < len(payload):
                 flags, payload = COMPRESSED, packed

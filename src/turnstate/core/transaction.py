@@ -33,7 +33,6 @@ class Transaction:
 
     _ended = True
     _saved_result: bytes | None = None
-    _further: tuple[Address, ...] = ()
     failed = has_forked = is_sealed = False
 
     def __init__(
@@ -147,10 +146,7 @@ class Transaction:
         if address not in self._loaded:
             if (cells := self._committer.known(address)) is None:
                 cells = await self._engine.submit(partial(self._load, address)).wait()
-            with self._lock:
-                if address not in self._loaded and address.prefix != layout.STATE:
-                    self._further += (address,)
-                self._loaded.setdefault(address, cells)
+            self._loaded.setdefault(address, cells)
 
     async def _load(self, address: Address, engine: Engine) -> Mapping[str, bytes]:
         async with self.hold.lock:
@@ -212,7 +208,8 @@ class Transaction:
         if not (dirty or history.is_dirty or self._has_new_result()):
             return None
         result = None if self.result is None else encode(self.result, "result")
-        return Plan(deltas, history, self.user, self.turn_id, result, final, (), self._further)
+        opened = [address for address in list(self._loaded) if address.prefix != layout.STATE]
+        return Plan(deltas, history, self.user, self.turn_id, result, final, (), opened)
 
     def _has_new_result(self) -> bool:
         if self.turn_id is None:  # so no redelivery can ask for it

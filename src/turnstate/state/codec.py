@@ -35,9 +35,7 @@ _FENCE = packb(_FENCE_VALUE)
 
 def encode(value: Any, path: str = "value") -> bytes:
     """The same bytes in any process, or `UnsupportedValue` with a path that starts at `path`."""
-    if is_small_json(value):
-        return encode_unchecked(value)
-    if sets := check(value, path):
+    if not is_small_json(value) and (sets := check(value, path)):
         arrays: dict[int, list[Any]] = {}
         pack = _new_packer(lambda item: arrays.get(id(item)) or _extend(item)).pack
         for members in sets:

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Sequence
-from operator import attrgetter
 from typing import Any
 
 import msgpack
@@ -33,7 +32,6 @@ LARGEST_CALL = 512 * 2**20
 
 _OUTCOMES = (Outcome.DONE, Outcome.LEASE_LOST, Outcome.STALE)
 _SWEPT_AT_ONCE = 100
-_PUT = attrgetter("put")
 
 
 class RedisBackend(Backend):
@@ -111,7 +109,7 @@ class RedisBackend(Backend):
 
     async def commit(self, lease: Lease, writes: Sequence[Write], *, release: bool) -> Outcome:
         shard, space = locate(lease.namespace)
-        script = scripts.COMMIT if any(map(_PUT, writes)) else scripts.SHRINK
+        script = scripts.COMMIT if any(write.put for write in writes) else scripts.SHRINK
         packed = list(map(pack_write, writes))
         outcome: int = await self._run(
             script, shard, self._wakeups.channel, space, lease.names, lease.token, release, packed

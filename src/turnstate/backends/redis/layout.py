@@ -45,8 +45,6 @@ def unpack_document(name: bytes, header: bytes, cells: Mapping[bytes, bytes]) ->
 def unpack_answer(load: Load, answer: list[Any] | None) -> Document | None:
     if answer is None:
         return None
-    if answer.count(None) == len(answer) - 1:  # as usual: it is cached, and its turn id is new
-        return unpack_document(load.name, answer[0], {})
     rest = iter(answer)
     header = next(rest)
     cells = {key: value for key, value in zip(load.keys, rest, strict=False) if value is not None}

@@ -41,6 +41,7 @@ class SQLiteBackend(Backend):
             await self.release(self._unreleased.pop())
         asked = time.monotonic()
 
+        # Quoted, or the type would be built at each call.
         def work(db: Connection) -> "list[Document | None] | Busy":
             in_all = waited + time.monotonic() - asked
             return tables.begin(db, lease, loads, in_all, insist, self._scrub_due.set)

@@ -105,6 +105,7 @@ class Writer:
                     _fail(job, error)
 
     def _together(self, jobs: list[_Job]) -> None:
+        # Quoted, or the type would be built at each call.
         def work(db: Connection) -> "list[tuple[_Job, object]]":
             done, deadline = [], time.monotonic() + _BATCH_SECONDS
             for job in jobs:
