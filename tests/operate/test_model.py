@@ -17,11 +17,12 @@ from turnstate.operate import builder, erase
 from turnstate.sync import block
 
 KEPT = 5
-NAMES, USERS = ["a", "b", "c"], ["ann", "bob", "cy"]
+NAMES = ["a", "b", "c"]
+USERS = ["annabelle", "bobbington", "cyrillus"]  # too long to turn up in a random stamp
 names, users = st.sampled_from(NAMES), st.sampled_from(USERS)
 ACTIONS = ["say", "say", "say", "set", "unset", "further", "member", "own", "pop", "compact"]
 turns = st.tuples(
-    st.sampled_from([*USERS, "ann", "bob", None]),
+    st.sampled_from([*USERS, *USERS[:2], None]),
     st.sampled_from([None, None, "t1", "t2"]),
     st.lists(st.sampled_from([*ACTIONS, *ACTIONS, "clear"]), min_size=1, max_size=4),
 )
