@@ -11,14 +11,17 @@ on its name. An expired document is absent for every reader.
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from enum import Enum
 from typing import NamedTuple
 
 from turnstate.errors import StorageError
 
 FORMAT = 1
-"""The number of the stored format. A backend refuses, untouched, a store with a higher one."""
+"""The number of a backend's first schema. It refuses, untouched, one newer than its own."""
+
+Password = Callable[[], Awaitable[str]]
+"""Gives the password for a new connection, where that expires."""
 
 RESERVATION_SECONDS = 0.25
 """How long a waiter's place is kept. Waiters ask again well within it."""
@@ -184,6 +187,13 @@ class Backend(ABC):
     async def watch(self, namespace: bytes, names: Sequence[bytes], seconds: float) -> None:
         """Pause a waiter. A backend that can tell when one of `names` is released ends early."""
         await asyncio.sleep(seconds)
+
+    async def confirm(self, namespace: bytes) -> None:  # noqa: B027 (optional)
+        """Wait until all that was read so far is as durable as a commit would be.
+
+        For a server that shows a commit before it may answer it, as while a standby is away.
+        Called before a commit that was only seen counts as done. It may raise `Disconnected`.
+        """
 
     async def scrub(self) -> None:  # noqa: B027 (optional)
         """Remove deleted bytes from the backend's own files. Called after whatever forgets."""
