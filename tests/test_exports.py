@@ -48,7 +48,7 @@ def test_imports_point_from_the_edges_in():
     importers = {edge: {edge} for edge in ("cli", "ui", "testing", "integrations")}
     importers["cli"].add("__main__.py")
     importers["ui"].add("cli")
-    importers["showing"] = {"showing", "cli", "ui"}
+    importers["display"] = {"display", "cli", "ui"}
     for file in package.rglob("*.py"):
         part, text = file.relative_to(package).parts[0], file.read_text(encoding="utf-8")
         for imported in re.findall(r"^ *(?:from|import) turnstate\.(\w+)", text, re.MULTILINE):

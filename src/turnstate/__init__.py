@@ -25,25 +25,29 @@ from turnstate.errors import (
     UnsupportedValue,
     VersionUnavailable,
 )
-from turnstate.history.log import History
-from turnstate.history.provider import ChatHistoryProvider, InvokedContext, InvokingContext
-from turnstate.isolation.branches import fork, parallel, race
-from turnstate.isolation.runs import RunVar, isolated
-from turnstate.listing import ConversationInfo
+from turnstate.format.keyring import generate_key
+from turnstate.interfaces.agent_state import AgentState, ConversationState, CustomKey, UserState
+from turnstate.interfaces.history_provider import (
+    ChatHistoryProvider,
+    InvokedContext,
+    InvokingContext,
+)
+from turnstate.interfaces.properties import StatePropertyAccessor
 from turnstate.operate.check import Damage
-from turnstate.operate.encryption import generate_key
 from turnstate.operate.erase import Erasure
+from turnstate.operate.listing import ConversationInfo
 from turnstate.operate.log import Change, Marker, Version
 from turnstate.operate.restore import Restored
 from turnstate.operate.stats import Stats
-from turnstate.snapshot import Snapshot
-from turnstate.state.agent_state import AgentState, ConversationState, CustomKey, UserState
 from turnstate.state.container import TurnStateContainer
 from turnstate.state.keys import Key
-from turnstate.state.properties import StatePropertyAccessor
 from turnstate.state.turn_state import TurnState
 from turnstate.store import Store, open
-from turnstate.turn import Turn, current
+from turnstate.turn.branches import fork, parallel, race
+from turnstate.turn.history import History
+from turnstate.turn.runs import RunVar, isolated
+from turnstate.turn.snapshot import Snapshot
+from turnstate.turn.turn import Turn, current
 
 __all__ = [
     "AgentState",

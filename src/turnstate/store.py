@@ -5,11 +5,9 @@ from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, TypeVar, overload
 
-from turnstate import listing
 from turnstate.backends import BackendFactory, factory_for
-from turnstate.core import deleting, expiry, layout, versions
-from turnstate.core.engine import Connector, Engine
-from turnstate.core.settings import (
+from turnstate.engine import expiry, versions
+from turnstate.engine.settings import (
     Id,
     Seconds,
     Settings,
@@ -17,27 +15,31 @@ from turnstate.core.settings import (
     checked_seconds,
     optional_id,
 )
-from turnstate.core.transaction import Transaction
-from turnstate.core.views import View
-from turnstate.entering import AsyncOnly, ScopeContext, TurnContext
+from turnstate.engine.thread import Connector, Engine
 from turnstate.errors import TurnStateSealedError
-from turnstate.isolation import frames
-from turnstate.listing import ConversationInfo
+from turnstate.format import layout
+from turnstate.format.keyring import Keyring, Keys
+from turnstate.format.view import View
+from turnstate.operate import delete as deleting
+from turnstate.operate import listing
 from turnstate.operate.check import Damage, check
 from turnstate.operate.copy import copy
-from turnstate.operate.encryption import Keyring, Keys
 from turnstate.operate.erase import Erasure, erase_user
 from turnstate.operate.export import export
+from turnstate.operate.listing import ConversationInfo
 from turnstate.operate.log import Version, log
-from turnstate.operate.place import Place, Progress
+from turnstate.operate.namespace import Place, Progress
 from turnstate.operate.reader import Lines
 from turnstate.operate.reencrypt import reencrypt
 from turnstate.operate.restore import Restored, restore
 from turnstate.operate.rewind import rewind
 from turnstate.operate.stats import Stats, stats
-from turnstate.snapshot import Snapshot
 from turnstate.state.turn_state import TurnState
-from turnstate.turn import BaseTurn, Parts, Turn, asynchronous
+from turnstate.turn import frames
+from turnstate.turn.contexts import AsyncOnly, ScopeContext, TurnContext
+from turnstate.turn.snapshot import Snapshot
+from turnstate.turn.transaction import Transaction
+from turnstate.turn.turn import BaseTurn, Parts, Turn, asynchronous
 
 if TYPE_CHECKING:
     from turnstate.sync import SyncStore

@@ -3,24 +3,24 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
 from typing import Any, Literal, Self, TypeVar, overload
 
-import turnstate.turn
-from turnstate.core import claims
-from turnstate.core.bridge import block, settle
-from turnstate.core.settings import Id, Seconds
-from turnstate.entering import Blocking
-from turnstate.isolation import branches
-from turnstate.listing import ConversationInfo
+import turnstate.turn.turn
+from turnstate.engine.jobs import block, settle
+from turnstate.engine.settings import Id, Seconds
 from turnstate.operate.check import Damage
 from turnstate.operate.erase import Erasure
+from turnstate.operate.listing import ConversationInfo
 from turnstate.operate.log import SyncVersion
-from turnstate.operate.place import Progress
+from turnstate.operate.namespace import Progress
 from turnstate.operate.reader import Lines
 from turnstate.operate.restore import Restored
 from turnstate.operate.stats import Stats
-from turnstate.snapshot import SyncSnapshot
 from turnstate.state.turn_state import TurnState
 from turnstate.store import Store
-from turnstate.turn import SyncTurn
+from turnstate.turn import branches
+from turnstate.turn import deadlocks as claims
+from turnstate.turn.contexts import Blocking
+from turnstate.turn.snapshot import SyncSnapshot
+from turnstate.turn.turn import SyncTurn
 
 __all__ = [
     "SyncSnapshot",
@@ -40,7 +40,7 @@ T = TypeVar("T")
 
 def current() -> SyncTurn[Any]:
     """The running turn with calls that block, however it was opened."""
-    turn = turnstate.turn.current()
+    turn = turnstate.turn.turn.current()
     return turn if isinstance(turn, SyncTurn) else turn.sync
 
 

@@ -12,7 +12,7 @@ from tests.faults import jobs
 from tests.support.postgres import PostgresServer
 from tests.support.proxy import Proxy
 from tests.support.redis import RedisServer
-from turnstate.core.draft import RECEIPTS
+from turnstate.format.draft import RECEIPTS
 
 COMMIT = jobs.COUNT.encode()
 
@@ -36,7 +36,7 @@ def flaky(proxy, url, open_store):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr("turnstate.core.database.PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr("turnstate.engine.database.PATIENCE_SECONDS", 0.3)
 
 
 async def count(store, conversation="chat", **options):

@@ -17,7 +17,7 @@ from benchmarks.checkpoints import measure
 from tests.frameworks.graphs import CHAT, approving, chain, counting, reply, say, texts
 from tests.support.needs import data_file
 from turnstate.cli.app import app
-from turnstate.history.stored import StoredHistory
+from turnstate.engine.stored_history import StoredHistory
 from turnstate.integrations.langgraph import Checkpointer
 
 

@@ -94,7 +94,7 @@ async def test_an_object_that_is_not_one_message_is_refused_with_advice(stored, 
 
 def test_no_sdk_is_imported():
     code = (
-        "import sys, turnstate.history.provider\n"
+        "import sys, turnstate.interfaces.history_provider\n"
         "assert not {'openai', 'anthropic', 'google.genai'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

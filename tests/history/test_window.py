@@ -114,7 +114,7 @@ async def test_the_shortcut_leaves_each_budget_the_start_that_the_full_choice_wo
                 history.append(message)
                 for budget in ({"max_messages": 8}, {"max_tokens": 150}):
                     window = await history.window(**budget)
-                    starts = Starts.load(history._timeline().note(STARTS))
+                    starts = Starts.load(history.timeline().note(STARTS))
                     seen.append((window, [s[:3] for s in starts.recent], starts.first_move))
         return seen
 

@@ -5,7 +5,8 @@ import os
 import signal
 
 import turnstate
-from turnstate.operate import builder, erase, place, restore
+from turnstate.operate import builder, erase, restore
+from turnstate.operate import namespace as place
 
 
 def run(url, commit, call, arguments, key=None):

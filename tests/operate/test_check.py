@@ -7,7 +7,7 @@ import pytest
 
 import turnstate
 from tests.operate.tools import collect, exported, message, overwrite, place_of, say, stored
-from turnstate.core import layout
+from turnstate.format import layout
 
 
 async def fill(store, conversation="chat"):

@@ -10,7 +10,7 @@ import turnstate
 from tests.operate.tools import collect, exported, message, overwrite, place_of, say, stored, texts
 from tests.support.sqlite import bytes_beside
 from turnstate import EncryptionKeyError
-from turnstate.core.envelope import Envelopes
+from turnstate.format.envelope import Envelopes
 
 OLD, NEW = turnstate.generate_key(), turnstate.generate_key()
 

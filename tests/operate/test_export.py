@@ -12,7 +12,8 @@ import turnstate
 from tests.operate import sample
 from tests.operate.tools import collect, everything, exported, message, pause_before, say, texts
 from turnstate import InvalidExport
-from turnstate.operate import builder, place
+from turnstate.operate import builder
+from turnstate.operate import namespace as place
 
 
 @pytest.fixture(scope="module")

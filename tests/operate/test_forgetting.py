@@ -20,8 +20,10 @@ from tests.operate.tools import (
     texts,
 )
 from tests.support.sqlite import bytes_beside
-from turnstate.core import deleting, envelope, expiry, layout
-from turnstate.operate import place
+from turnstate.engine import expiry
+from turnstate.format import envelope, layout
+from turnstate.operate import delete as deleting
+from turnstate.operate import namespace as place
 
 
 async def leave_traces(store, conversation, user, word):

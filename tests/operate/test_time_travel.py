@@ -7,7 +7,8 @@ import pytest
 import turnstate
 from tests.operate.tools import collect, exported, message, pause_before, say, stored, texts
 from turnstate import Marker
-from turnstate.operate import builder, place
+from turnstate.operate import builder
+from turnstate.operate import namespace as place
 
 
 async def test_the_last_100_versions_can_be_read_and_the_log_goes_back_to_the_first(store):

@@ -5,8 +5,8 @@ import os
 from contextlib import contextmanager
 
 from turnstate.backends.contract import Lease, Load, Outcome, Span, Write
-from turnstate.core import layout
-from turnstate.operate.place import Place
+from turnstate.format import layout
+from turnstate.operate.namespace import Place
 
 
 def message(text, role="user"):

@@ -21,7 +21,7 @@ from pydantic import BaseModel, Field, PrivateAttr, SecretStr
 from typing_extensions import TypedDict
 
 from turnstate.errors import CorruptRecord, InvalidStoredValue, UnsupportedValue
-from turnstate.state.codec import encode
+from turnstate.format.codec import encode
 from turnstate.state.keys import PLAIN, Key
 
 

@@ -8,8 +8,8 @@ import pytest
 import turnstate
 from tests.operate.tools import exported, message, overwrite, say, stored
 from tests.ui import sample
-from turnstate.core import layout
-from turnstate.core.database import Database
+from turnstate.engine.database import Database
+from turnstate.format import layout
 
 
 def bubbles(answer):

@@ -9,8 +9,8 @@ import typer
 
 import turnstate
 from turnstate.cli.terminal import Failure
-from turnstate.operate.encryption import Keyring
-from turnstate.showing.lookups import location_of, namespace_of
+from turnstate.display.lookups import location_of, namespace_of
+from turnstate.format.keyring import Keyring
 from turnstate.sync import SyncSnapshot
 
 app = typer.Typer(

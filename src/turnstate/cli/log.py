@@ -12,7 +12,7 @@ from turnstate import Change, Marker, Store
 from turnstate.cli import terminal, transcript
 from turnstate.cli.commands import ConversationArgument, JsonOption, command, require_conversation
 from turnstate.cli.terminal import glyph, local_time, print_json, safe
-from turnstate.showing.values import change_as_json, count, first_difference, readable
+from turnstate.display.values import change_as_json, count, first_difference, readable
 from turnstate.sync import SyncVersion
 
 _SCREENFUL = 20

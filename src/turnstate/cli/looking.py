@@ -19,9 +19,9 @@ from turnstate.cli.commands import (
     require_conversation,
 )
 from turnstate.cli.terminal import local_time, padded, print_json, safe
-from turnstate.listing import ConversationInfo
-from turnstate.showing.lookups import further_scopes
-from turnstate.showing.values import count
+from turnstate.display.lookups import further_scopes
+from turnstate.display.values import count
+from turnstate.operate.listing import ConversationInfo
 
 PANEL = "Look"
 _SCREENFUL = 50

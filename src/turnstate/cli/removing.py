@@ -18,8 +18,8 @@ from turnstate.cli.commands import (
     where,
 )
 from turnstate.cli.terminal import confirm, print_json, say
-from turnstate.showing.lookups import location_of
-from turnstate.showing.values import count
+from turnstate.display.lookups import location_of
+from turnstate.display.values import count
 
 PANEL = "Remove"
 

@@ -12,7 +12,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from turnstate.showing.values import nearest_json
+from turnstate.display.values import nearest_json
 
 # Controls, direction marks, invisible separators and tags, and halves of surrogate pairs.
 # The joiners U+200C and U+200D stay, since Persian and emoji are spelled with them.

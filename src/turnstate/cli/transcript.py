@@ -8,8 +8,8 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from turnstate.cli.terminal import glyph, out, padded, safe, safe_lines
+from turnstate.display.values import count, readable
 from turnstate.history.transcript import Part, describe
-from turnstate.showing.values import count, readable
 
 _COLOURS = {
     "user": "cyan",

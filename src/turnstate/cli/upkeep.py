@@ -9,7 +9,7 @@ from turnstate import Store
 from turnstate.cli import terminal
 from turnstate.cli.commands import JsonOption, YesOption, command, keys, where
 from turnstate.cli.terminal import Failure, confirm, print_json, safe, say
-from turnstate.showing.values import count
+from turnstate.display.values import count
 
 PANEL = "Maintain"
 

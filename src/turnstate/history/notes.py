@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from turnstate.state.codec import decode, encode, encode_unchecked
+from turnstate.format.codec import decode, encode, encode_unchecked
 
 SUMMARY = "summary"
 STARTS = "starts"

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from turnstate.format.codec import decode_many
 from turnstate.history import formats
 from turnstate.history.formats.item import Item
 from turnstate.history.notes import SUMMARY, Summary
 from turnstate.history.repair import in_signed_loop, repair
-from turnstate.state.codec import decode_many
 
 if TYPE_CHECKING:
     from turnstate.history.timeline import Timeline

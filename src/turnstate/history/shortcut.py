@@ -6,6 +6,7 @@ It gives what `choose_window` would, or `None` where that must decide.
 from collections.abc import Iterator
 from typing import Any
 
+from turnstate.format.codec import decode_many
 from turnstate.history import formats
 from turnstate.history.budget import Budget, first_with_room
 from turnstate.history.formats import anthropic
@@ -13,7 +14,6 @@ from turnstate.history.formats.item import plain_text
 from turnstate.history.notes import STARTS, SUMMARY, Summary, UsedStart
 from turnstate.history.reader import Reader
 from turnstate.history.repair import repair
-from turnstate.state.codec import decode_many
 
 
 async def extend_last_window(reader: Reader, budget: Budget) -> list[Any] | None:

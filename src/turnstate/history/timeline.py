@@ -3,15 +3,22 @@
 import threading
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 from turnstate.errors import BranchError, ReadOnlyError
+from turnstate.format.codec import decode
 from turnstate.history import formats
 from turnstate.history.notes import NAMES, PROVIDED, STARTS, SUMMARY, Starts, after_removal
-from turnstate.history.stored import StoredHistory
-from turnstate.state.codec import decode
 
 Role = Literal["turn", "branch", "snapshot"]
+
+
+class Stored(Protocol):
+    """The encoded messages of one version of a conversation."""
+
+    def __len__(self) -> int: ...
+
+    async def read(self, start: int, stop: int) -> list[bytes]: ...
 
 
 class HistoryDelta(NamedTuple):
@@ -37,7 +44,7 @@ class Timeline:
 
     def __init__(
         self,
-        stored: StoredHistory,
+        stored: Stored,
         notes: Mapping[str, bytes],
         lock: "threading.RLock",
         role: Role = "turn",
@@ -111,7 +118,7 @@ class Timeline:
         is_dirty = bool(self._added or self._loud) or self._kept < len(self._stored)
         return HistoryDelta(self._kept, self._added.copy(), self._pending.copy(), is_dirty)
 
-    def saved(self, delta: HistoryDelta, stored: StoredHistory, notes: Mapping[str, bytes]) -> None:
+    def saved(self, delta: HistoryDelta, stored: Stored, notes: Mapping[str, bytes]) -> None:
         """`delta` was committed. What was changed since then stays pending."""
         del self._added[: self._shortest - self._kept]
         self._stored, self._kept, self._notes = stored, self._shortest, notes
@@ -120,9 +127,7 @@ class Timeline:
                 del self._pending[name]
                 self._loud.discard(name)
 
-    def forgot(
-        self, positions: Sequence[int], stored: StoredHistory, notes: Mapping[str, bytes]
-    ) -> None:
+    def forgot(self, positions: Sequence[int], stored: Stored, notes: Mapping[str, bytes]) -> None:
         """The stored messages at these positions, which are in order, have been removed."""
         gone = bisect_left(positions, self._kept)
         self._kept, self._shortest = self._kept - gone, self._shortest - gone

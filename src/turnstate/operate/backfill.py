@@ -9,16 +9,16 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from turnstate.backends.contract import Document, Load, Outcome, Write
-from turnstate.core import layout, records
-from turnstate.core.commit import expiry, lease_lost, send
-from turnstate.core.database import Database
-from turnstate.core.draft import Draft, new_stamp
-from turnstate.core.engine import Engine
-from turnstate.core.holds import Hold
-from turnstate.core.views import View
-from turnstate.history.stored import StoredHistory
-from turnstate.operate.place import Place
-from turnstate.state.codec import decode
+from turnstate.engine.commit import expiry, lease_lost, send
+from turnstate.engine.database import Database
+from turnstate.engine.leases import Hold
+from turnstate.engine.stored_history import StoredHistory
+from turnstate.engine.thread import Engine
+from turnstate.format import layout, records
+from turnstate.format.codec import decode
+from turnstate.format.draft import Draft, new_stamp
+from turnstate.format.view import View
+from turnstate.operate.namespace import Place
 
 
 class Conversation(NamedTuple):

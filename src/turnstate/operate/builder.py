@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from turnstate.backends.contract import Write
-from turnstate.core import layout, records
-from turnstate.core.draft import new_stamp
-from turnstate.core.envelope import Envelope
 from turnstate.errors import TurnstateError
+from turnstate.format import layout, records
+from turnstate.format.draft import new_stamp
+from turnstate.format.envelope import Envelope
+from turnstate.operate.namespace import Held
 from turnstate.operate.parts import Cell, Fingerprint, Message, Opening, Part, Step
-from turnstate.operate.place import Held
 
 WRITE_BYTES = 1024 * 1024
 _CELL_BYTES = 200  # what Python and a database spend on one cell beside its bytes

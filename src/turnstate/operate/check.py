@@ -6,14 +6,14 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, NamedTuple
 
 from turnstate.backends.contract import Document
-from turnstate.core import layout, records
-from turnstate.core.layout import Commit, Head
 from turnstate.errors import CorruptRecord, EncryptionKeyError
-from turnstate.history.gaps import read_ranges
+from turnstate.format import layout, records
+from turnstate.format.codec import decode, decode_many, split_version
+from turnstate.format.layout import Commit, Head
+from turnstate.format.ranges import read_ranges
 from turnstate.operate.cover import ERASED_KEY, Cover
 from turnstate.operate.lines import OWNERS
-from turnstate.operate.place import ALL_CELLS, Changed, Place, Progress
-from turnstate.state.codec import decode, decode_many, split_version
+from turnstate.operate.namespace import ALL_CELLS, Changed, Place, Progress
 
 _REST = ALL_CELLS._replace(low=layout.EAGER_SPAN.high)
 _MISSHAPEN = (ValueError, TypeError, AttributeError)

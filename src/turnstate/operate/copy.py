@@ -4,12 +4,13 @@ from functools import partial
 from typing import cast
 
 from turnstate.backends.contract import Load
-from turnstate.core import layout, versions
-from turnstate.core.commit import expiry
+from turnstate.engine import versions
+from turnstate.engine.commit import expiry
 from turnstate.errors import AlreadyExists
+from turnstate.format import layout
 from turnstate.operate.builder import Builder
+from turnstate.operate.namespace import Changed, Held, Place
 from turnstate.operate.parts import SPANS, Opening, Source
-from turnstate.operate.place import Changed, Held, Place
 
 
 async def copy(place: Place, name: bytes, new: bytes, at: int | None) -> int:

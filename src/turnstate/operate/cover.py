@@ -4,9 +4,9 @@ from bisect import bisect_right
 from collections.abc import Iterable, Mapping
 from itertools import accumulate
 
-from turnstate.core import layout
-from turnstate.core.envelope import Envelope
-from turnstate.history.gaps import Range, merged, read_ranges
+from turnstate.format import layout
+from turnstate.format.envelope import Envelope
+from turnstate.format.ranges import Range, merged, read_ranges
 
 REMOVED_KEY = layout.state_key(layout.GAPS, layout.REMOVED)
 ERASED_KEY = layout.state_key(layout.GAPS, layout.ERASED)

@@ -4,11 +4,13 @@ import time
 from dataclasses import dataclass, field
 
 from turnstate.backends.contract import Document, Load, Write
-from turnstate.core import deleting, expiry, layout
-from turnstate.core.commit import lease_lost
-from turnstate.core.layout import Commit
+from turnstate.engine import expiry
+from turnstate.engine.commit import lease_lost
 from turnstate.errors import CorruptRecord
-from turnstate.operate.place import COMMITS, Changed, Held, Place
+from turnstate.format import layout
+from turnstate.format.layout import Commit
+from turnstate.operate import delete as deleting
+from turnstate.operate.namespace import COMMITS, Changed, Held, Place
 from turnstate.operate.redact import redact
 
 _COMMITS_AT_ONCE = 2000

@@ -3,10 +3,10 @@
 from collections.abc import AsyncIterator
 
 from turnstate.backends.contract import Document
-from turnstate.core import layout
+from turnstate.format import layout
 from turnstate.operate.lines import FORMAT, line, part_line
+from turnstate.operate.namespace import Changed, Place, Progress
 from turnstate.operate.parts import SPANS, Source
-from turnstate.operate.place import Changed, Place, Progress
 
 
 async def export(place: Place, user: str | None, progress: Progress | None) -> AsyncIterator[bytes]:

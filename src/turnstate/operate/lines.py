@@ -7,10 +7,10 @@ from typing import Any
 
 from msgpack import unpackb
 
-from turnstate.core import layout
-from turnstate.listing import moment
+from turnstate.format import layout
+from turnstate.format.codec import encode, split_version
+from turnstate.operate.listing import moment
 from turnstate.operate.parts import Cell, Message, Opening, Part, Step
-from turnstate.state.codec import encode, split_version
 
 FORMAT = 1
 OWNERS = {layout.CONVERSATION: "conversation", layout.USER: "user", layout.SHARED: "shared"}

@@ -5,14 +5,15 @@ from enum import Enum
 from typing import Any
 
 from turnstate.backends.contract import Document, Span
-from turnstate.core import layout, records, versions
-from turnstate.core.bridge import block
-from turnstate.core.layout import Commit, Per
+from turnstate.engine import versions
+from turnstate.engine.jobs import block
+from turnstate.format import layout, records
+from turnstate.format.codec import decode, decode_many
+from turnstate.format.layout import Commit, Per
 from turnstate.history.budget import require_count
-from turnstate.listing import moment
 from turnstate.operate.cover import ERASED_KEY, Cover
-from turnstate.operate.place import Place
-from turnstate.state.codec import decode, decode_many
+from turnstate.operate.listing import moment
+from turnstate.operate.namespace import Place
 from turnstate.state.keys import PLAIN
 
 _FIRST_PAGE, _PAGE = 25, 250

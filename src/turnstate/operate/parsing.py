@@ -6,15 +6,15 @@ import json
 from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
-from turnstate.core import layout
-from turnstate.core.layout import Changed, Commit
-from turnstate.core.settings import MAX_ID_BYTES, checked_id, optional_id
+from turnstate.engine.settings import MAX_ID_BYTES, checked_id, optional_id
 from turnstate.errors import CorruptRecord, UnsupportedValue
+from turnstate.format import layout
+from turnstate.format.codec import MAX_VERSION, decode, encode, version_prefix
+from turnstate.format.layout import Changed, Commit
 from turnstate.history import notes
-from turnstate.listing import moment
 from turnstate.operate.lines import CELLS, OWNERS
+from turnstate.operate.listing import moment
 from turnstate.operate.parts import NO_STAMP, Cell, Message, Opening, Step
-from turnstate.state.codec import MAX_VERSION, decode, encode, version_prefix
 
 T = TypeVar("T")
 

@@ -12,12 +12,13 @@ from typing import NamedTuple
 import msgpack
 
 from turnstate.backends.contract import Document, Span
-from turnstate.core import layout, records, versions
-from turnstate.core.layout import Commit
-from turnstate.core.views import View
-from turnstate.history.gaps import read_ranges, write_ranges
+from turnstate.engine import versions
+from turnstate.format import layout, records
+from turnstate.format.layout import Commit
+from turnstate.format.ranges import read_ranges, write_ranges
+from turnstate.format.view import View
 from turnstate.operate.cover import ERASED_KEY, REMOVED_KEY, Cover
-from turnstate.operate.place import COMMITS, Place
+from turnstate.operate.namespace import COMMITS, Place
 
 
 class Opening(NamedTuple):

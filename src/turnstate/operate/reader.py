@@ -4,14 +4,14 @@ import codecs
 import os
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
 
-from turnstate.core import layout
 from turnstate.errors import InvalidExport
-from turnstate.history.gaps import read_ranges
+from turnstate.format import layout
+from turnstate.format.ranges import read_ranges
 from turnstate.operate.cover import ERASED_KEY, Cover
 from turnstate.operate.lines import FORMAT
+from turnstate.operate.namespace import Changed
 from turnstate.operate.parsing import Record
 from turnstate.operate.parts import Cell, Message, Opening, Part, Step
-from turnstate.operate.place import Changed
 
 Lines = Iterable[bytes] | Iterable[str] | AsyncIterable[bytes]
 

@@ -7,15 +7,15 @@ from bisect import bisect_left
 from collections.abc import Mapping
 
 from turnstate.backends.contract import Document, Span, Write
-from turnstate.core import layout, records
-from turnstate.core.commit import lease_lost
-from turnstate.core.draft import new_stamp
-from turnstate.core.layout import Commit
-from turnstate.core.views import Cells, View
-from turnstate.history.gaps import Range, read_ranges, write_ranges
+from turnstate.engine.commit import lease_lost
+from turnstate.format import layout, records
+from turnstate.format.draft import new_stamp
+from turnstate.format.layout import Commit
+from turnstate.format.ranges import Range, read_ranges, write_ranges
+from turnstate.format.view import Cells, View
 from turnstate.history.notes import after_removal
 from turnstate.operate.cover import ERASED_KEY, REMOVED_KEY, Cover
-from turnstate.operate.place import Held, Place
+from turnstate.operate.namespace import Held, Place
 
 
 async def redact(

@@ -5,10 +5,11 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from turnstate.backends.contract import Document, Lease, Load, Write
-from turnstate.core import expiry, key_check, layout
-from turnstate.core.draft import new_stamp
+from turnstate.engine import expiry, key_check
 from turnstate.errors import CorruptRecord, EncryptionKeyError
-from turnstate.operate.place import ALL_CELLS, Changed, Place, Progress, apply
+from turnstate.format import layout
+from turnstate.format.draft import new_stamp
+from turnstate.operate.namespace import ALL_CELLS, Changed, Place, Progress, apply
 
 _Send = Callable[[Write], Awaitable[bool]]
 

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from functools import partial
 
 from turnstate.backends.contract import Busy, Document, Lease, Load, Write
-from turnstate.core import layout
-from turnstate.core.database import Database
-from turnstate.core.holding import finish
+from turnstate.engine.database import Database
 from turnstate.errors import AlreadyExists, InvalidExport, LeaseLost
+from turnstate.format import layout
 from turnstate.operate.builder import WRITE_BYTES, Builder
+from turnstate.operate.namespace import Changed, Place, Progress, apply
 from turnstate.operate.parts import SPANS, Fingerprint, Opening, Part, Source
-from turnstate.operate.place import Changed, Place, Progress, apply
 from turnstate.operate.reader import Lines, Reader
+from turnstate.turn.held import finish
 
 _AT_ONCE = 100
 _NAMED = 10

@@ -1,14 +1,15 @@
 """`store.rewind`: one more commit, which makes a conversation what it was at an earlier version."""
 
 from turnstate.backends.contract import Load
-from turnstate.core import layout, records, versions
-from turnstate.core.commit import expiry, lease_lost
-from turnstate.core.draft import Draft, new_stamp
-from turnstate.core.layout import Changed
-from turnstate.core.views import View
-from turnstate.history.gaps import read_ranges, write_ranges
+from turnstate.engine import versions
+from turnstate.engine.commit import expiry, lease_lost
+from turnstate.format import layout, records
+from turnstate.format.draft import Draft, new_stamp
+from turnstate.format.layout import Changed
+from turnstate.format.ranges import read_ranges, write_ranges
+from turnstate.format.view import View
 from turnstate.operate.cover import Cover
-from turnstate.operate.place import Place
+from turnstate.operate.namespace import Place
 
 
 async def rewind(place: Place, name: bytes, to: int) -> int:

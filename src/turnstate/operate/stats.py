@@ -4,10 +4,10 @@ import contextlib
 from dataclasses import dataclass
 
 from turnstate.backends.contract import Document
-from turnstate.core import layout
 from turnstate.errors import CorruptRecord
+from turnstate.format import layout
 from turnstate.operate.cover import ERASED_KEY, REMOVED_KEY, Cover
-from turnstate.operate.place import ALL_CELLS, Changed, Place, Progress
+from turnstate.operate.namespace import ALL_CELLS, Changed, Place, Progress
 
 
 @dataclass

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, overload
 
-from turnstate.state.codec import (
+from turnstate.format.codec import (
     MAX_VERSION,
     VERSIONED,
     decode,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 from turnstate.errors import ConflictError
-from turnstate.state.codec import VERSIONED
+from turnstate.format.codec import VERSIONED
 from turnstate.state.keys import PLAIN, Form
 
 Changes = dict[str, bytes | None]

@@ -12,9 +12,9 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from turnstate.errors import UnsupportedValue
-from turnstate.state.codec import encode
-from turnstate.state.limits import MAX_BYTES, MAX_DEPTH, step, too_large
-from turnstate.state.scalars import WRITERS, MarkedDict
+from turnstate.format.codec import encode
+from turnstate.format.limits import MAX_BYTES, MAX_DEPTH, step, too_large
+from turnstate.format.scalars import WRITERS, MarkedDict
 
 _SCALARS = frozenset({type(None), bool, float, str, bytes, bytearray, memoryview, *WRITERS})
 _MISSING = object()

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from turnstate.errors import InvalidStoredValue, UnsupportedValue
-from turnstate.state.codec import decode, encode, split_version, version_prefix
+from turnstate.format.codec import decode, encode, split_version, version_prefix
 from turnstate.state.typed import Misfit, Schema, difference, equal, refuse_sprawl
 from turnstate.state.unknown_fields import Origin, restore, trace
 

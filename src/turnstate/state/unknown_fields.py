@@ -14,8 +14,8 @@ from pydantic import AliasChoices, AliasPath, RootModel
 from pydantic.fields import FieldInfo
 
 from turnstate.errors import UnsupportedValue
-from turnstate.state.codec import encode
-from turnstate.state.limits import step
+from turnstate.format.codec import encode
+from turnstate.format.limits import step
 from turnstate.state.typed import field_names, field_value
 
 _NESTED = (dict, list, tuple)

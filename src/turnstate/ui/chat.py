@@ -5,9 +5,9 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from turnstate import Change, Marker, TurnstateError
+from turnstate.display.lookups import still_holds
+from turnstate.display.values import readable
 from turnstate.history.transcript import Part, describe
-from turnstate.showing.lookups import still_holds
-from turnstate.showing.values import readable
 from turnstate.sync import SyncSnapshot, SyncStore, SyncVersion
 from turnstate.ui.text import from_first_difference
 

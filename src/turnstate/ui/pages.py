@@ -13,8 +13,8 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from turnstate import CorruptRecord, EncryptionKeyError, TurnstateError, VersionUnavailable
-from turnstate.showing.lookups import location_of, namespace_of
-from turnstate.showing.values import change_as_json, count, readable
+from turnstate.display.lookups import location_of, namespace_of
+from turnstate.display.values import change_as_json, count, readable
 from turnstate.sync import SyncSnapshot, SyncStore, SyncVersion
 from turnstate.ui import chat, finding, plot, state, text
 

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from turnstate import TurnstateError
-from turnstate.showing.lookups import further_scopes
+from turnstate.display.lookups import further_scopes
 from turnstate.sync import SyncSnapshot, SyncStore
 
 

@@ -3,7 +3,7 @@
 import re
 from datetime import datetime
 
-from turnstate.showing.values import first_difference
+from turnstate.display.values import first_difference
 
 # HTML drops or replaces controls, UTF-8 has no surrogates, and overrides reorder what follows.
 _UNSHOWABLE = re.compile(

@@ -15,7 +15,7 @@ from turnstate.cli.commands import command
 from turnstate.cli.importing import agent_framework, json_lines, openai_agents
 from turnstate.cli.importing.loading import Tally, load
 from turnstate.cli.terminal import Failure
-from turnstate.showing.values import count
+from turnstate.display.values import count
 
 
 class Source(StrEnum):

@@ -10,8 +10,8 @@ import msgpack
 from turnstate.cli.importing.entries import Entry, Problem, conversation, parse_json
 from turnstate.cli.importing.json_lines import is_blank
 from turnstate.cli.terminal import Failure, Report
+from turnstate.format.limits import MAX_BYTES
 from turnstate.operate.backfill import Refused
-from turnstate.state.limits import MAX_BYTES
 
 _ENCODED = "~session-"
 _LENGTH_BYTES = 4

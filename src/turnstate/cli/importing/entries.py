@@ -4,11 +4,11 @@ import json
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from turnstate.core.settings import checked_id
+from turnstate.engine.settings import checked_id
 from turnstate.errors import UnsupportedValue
+from turnstate.format.codec import encode
 from turnstate.history.transcript import split_exchanges
 from turnstate.operate.backfill import Conversation, Refused
-from turnstate.state.codec import encode
 
 _JSON_NAMES = {dict: "an object", list: "a list", str: "text", bool: "true or false"}
 

@@ -12,9 +12,9 @@ from typing import NamedTuple
 from turnstate import CorruptRecord, Store, TurnBusy
 from turnstate.cli.importing.entries import Entry, Problem
 from turnstate.cli.terminal import complain
-from turnstate.core.bridge import Job, block
+from turnstate.engine.jobs import Job, block
 from turnstate.operate.backfill import Backfilled, Conversation, Refused, backfill
-from turnstate.operate.place import Place
+from turnstate.operate.namespace import Place
 
 _AT_ONCE = 64
 _BYTES_AT_ONCE = 8 * 1024 * 1024

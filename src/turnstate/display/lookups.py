@@ -1,0 +1,64 @@
+"""What showing a store needs to know beyond the public API."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from typing import Any
+
+from turnstate import Store
+from turnstate.backends.contract import Span
+from turnstate.format import layout, records
+from turnstate.format.layout import Per
+from turnstate.sync import SyncSnapshot, SyncVersion, block
+
+
+def location_of(store: Store) -> str:
+    """Which database this is, without its password."""
+    return store._connector.location
+
+
+def namespace_of(store: Store) -> str:
+    return store._namespace.decode()
+
+
+def still_holds(snapshot: SyncSnapshot[Any], version: SyncVersion, index: int) -> bool:
+    """Whether a message that `version` appended is still in the snapshot's history."""
+    gaps, length = snapshot._snapshot._view.gaps, len(snapshot.history)
+    number = version._commit.start + index
+    position = bisect_left(range(length), number, key=gaps.number)
+    return position < length and gaps.number(position) == number
+
+
+def further_scopes(
+    store: Store, conversation: str, user: str | None, at: int | None
+) -> list[tuple[Per, str]]:
+    """The names of a conversation's and a user's further scopes, to open them by."""
+    name, scopes = layout.conversation_name(conversation), layout.kind_span(layout.SCOPE)
+    spans: dict[Per, tuple[bytes, Span]] = {"conversation": (name, scopes)}
+    if user is not None:
+        spans["member"] = name, layout.scope_span(layout.MEMBER + layout.digest(user))
+        spans["user"] = layout.user_name(user), scopes
+    # A scope that was emptied since is stored no more.
+    changed = [] if at is None else list(_changed_since(store, name, at))
+    found = set()
+    for per, (owner, span) in spans.items():
+        keys = list(_one_key_a_scope(store, owner, span))
+        keys += (key for key in changed if owner == name and span.low <= key < span.high)
+        found |= {(per, layout.scope_name(layout.key_prefix(key)) or "") for key in keys}
+    return sorted(found)
+
+
+def _one_key_a_scope(store: Store, name: bytes, span: Span) -> Iterator[bytes]:
+    place, span = store._place(), span._replace(limit=1)
+    while (document := block(place.read(name, [span]))) and document.cells:
+        [key] = document.cells
+        yield key
+        span = span._replace(low=layout.scope_span(layout.key_prefix(key)).high)
+
+
+def _changed_since(store: Store, name: bytes, version: int) -> Iterator[bytes]:
+    """From the records of earlier values: the log leaves out what a rewind did to members."""
+    place = store._place()
+    if document := block(place.read(name, [layout.kind_span(layout.UNDO)])):
+        head = place.head(document)
+        for later in range(max(version, head.oldest) + 1, head.version + 1):
+            yield from records.read_undo(place.envelope(name), document.cells, later)

@@ -1,0 +1,1 @@
+"""The store's thread, which moves bytes: leases, order of arrival, reads and commits."""

@@ -1,0 +1,1 @@
+"""How things are stored. Nothing here does I/O."""

@@ -1,0 +1,122 @@
+"""Wraps each stored value: a flag byte, a checksum bound to its place, then the payload."""
+
+import struct
+import sys
+from typing import Protocol
+from zlib import crc32
+
+from turnstate.errors import CorruptRecord, EncryptionKeyError
+from turnstate.format.layout import describe
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+COMPRESSED, ENCRYPTED = 1, 2
+_WORTH_COMPRESSING = 200
+_PREFIX = struct.Struct(">BI")
+
+
+class UnknownKey(Exception):
+    """A cipher has not got the key that this was encrypted with."""
+
+
+class Forged(Exception):
+    """This is not what was encrypted for this place."""
+
+
+class Cipher(Protocol):
+    """Authenticated encryption. `place` is authenticated, not stored."""
+
+    encrypts: bool
+    """False while a store is on its way into or out of encryption, and writes plain records."""
+    accepts_plain: bool
+
+    def is_newest(self, data: bytes) -> bool:
+        """Whether `encrypt` would use the same key today."""
+
+    def encrypt(self, data: bytes, place: bytes) -> bytes: ...
+
+    def decrypt(self, data: bytes, place: bytes) -> bytes: ...
+
+
+class Envelopes:
+    """One engine's way to wrap values."""
+
+    def __init__(self, cipher: Cipher | None) -> None:
+        self.cipher = cipher
+        self.encrypts = cipher is not None and cipher.encrypts
+        self.compressor = zstd.ZstdCompressor(level=1)  # on chats, 2% larger than the default
+
+    def of(self, namespace: bytes, document: bytes) -> "Envelope":
+        return Envelope(self, namespace, document)
+
+
+class Envelope:
+    """Wraps the cells of one document. Its head has the empty key."""
+
+    __slots__ = ("_document", "_place", "_seed", "_shared")
+
+    def __init__(self, shared: Envelopes, namespace: bytes, document: bytes) -> None:
+        self._shared, self._document = shared, document
+        self._place = b"%d:%b%d:%b" % (len(namespace), namespace, len(document), document)
+        self._seed = crc32(self._place)
+
+    def wrap(self, key: bytes, payload: bytes) -> bytes:
+        flags = 0
+        if len(payload) >= _WORTH_COMPRESSING:
+            packed = self._shared.compressor.compress(payload, zstd.ZstdCompressor.FLUSH_FRAME)
+            if len(packed) < len(payload):
+                flags, payload = COMPRESSED, packed
+        if (cipher := self._shared.cipher) is not None and cipher.encrypts:
+            flags |= ENCRYPTED
+            payload = cipher.encrypt(payload, b"%c%b%b" % (flags, self._place, key))
+        return _PREFIX.pack(flags, crc32(payload, crc32(key, self._seed ^ flags))) + payload
+
+    def unwrap(self, key: bytes, stored: bytes) -> bytes:
+        payload = stored[5:]
+        flags, checksum = _PREFIX.unpack_from(stored) if len(stored) >= 5 else (0, None)
+        if checksum != crc32(payload, crc32(key, self._seed ^ flags)):
+            raise self.damaged(key, "fails its checksum")
+        if flags & ENCRYPTED:
+            payload = self._decrypt(flags, key, payload)
+        elif (cipher := self._shared.cipher) is not None and not cipher.accepts_plain:
+            raise EncryptionKeyError(
+                f"{describe(self._document, key)} is not encrypted, and the store has a key. If "
+                "it dates from before the key, open with key=[key, None] and call reencrypt()."
+            )
+        try:
+            return zstd.decompress(payload) if flags & COMPRESSED else payload
+        except zstd.ZstdError:
+            raise self.damaged(key, "cannot be decompressed") from None
+
+    def _decrypt(self, flags: int, key: bytes, payload: bytes) -> bytes:
+        if (cipher := self._shared.cipher) is None:
+            raise EncryptionKeyError(
+                f"{describe(self._document)} is encrypted. Open the store with its key."
+            )
+        try:
+            return cipher.decrypt(payload, b"%c%b%b" % (flags, self._place, key))
+        except UnknownKey:
+            raise EncryptionKeyError(
+                f"{describe(self._document)} is encrypted with another key. Open the store with "
+                "that key, or during a rotation with both: key=[new, old]."
+            ) from None
+        except Forged:
+            raise self.damaged(key, "fails authentication") from None
+
+    def is_current(self, stored: bytes) -> bool:
+        """Whether `wrap` would use the same key for it today, or likewise none."""
+        cipher, is_encrypted = self._shared.cipher, bool(stored and stored[0] & ENCRYPTED)
+        if cipher is None or not cipher.encrypts:
+            return not is_encrypted
+        return is_encrypted and cipher.is_newest(stored[5:])
+
+    def damaged(self, key: bytes, how: str) -> CorruptRecord:
+        error = CorruptRecord(
+            f"{describe(self._document, key)} {how}. Nothing was changed. Run `turnstate check`, "
+            "then restore a backup or delete what is damaged."
+        )
+        error.how = how
+        return error

@@ -1,0 +1,1 @@
+"""Interfaces that other SDKs have made familiar, over a turn."""

@@ -1,1 +1,0 @@
-"""Runs and branches: what each piece of running code has to itself."""

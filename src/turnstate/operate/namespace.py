@@ -1,0 +1,213 @@
+"""One namespace's documents as they are stored, read and written from the caller's side."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+from turnstate.backends.contract import Document, Lease, Load, Outcome, Span, Write
+from turnstate.engine import key_check
+from turnstate.engine.commit import lease_lost, send
+from turnstate.engine.database import Database
+from turnstate.engine.leases import Hold
+from turnstate.engine.thread import Connector, Engine
+from turnstate.errors import CorruptRecord
+from turnstate.format import layout, records
+from turnstate.format.envelope import Envelope, Envelopes
+from turnstate.format.layout import Commit, Head
+from turnstate.turn.held import finish, holding
+
+T = TypeVar("T")
+
+Progress = Callable[[int], object]
+"""Called with how many conversations, users and shared scopes are done so far."""
+
+ALL_CELLS = Span(b"\0", b"\xff", 32)
+COMMITS = layout.kind_span(layout.COMMIT)._replace(limit=64)
+
+_PAGE_BYTES = 1024 * 1024
+_MOST_HEADERS, _MOST_DOCUMENTS, _MOST_CELLS = 200, 50, 512
+
+
+class Changed(Exception):
+    """A document was deleted, or erased from, between two reads of it."""
+
+
+class Unreadable(NamedTuple):
+    name: bytes
+    error: CorruptRecord
+
+
+def _weight(document: Document) -> int:
+    return len(document.head) + sum(len(key) + len(raw) for key, raw in document.cells.items())
+
+
+def _next_count(count: int, size: int, most: int) -> int:
+    """How many to read next, when `count` of them came to `size` bytes."""
+    return max(1, min(count * _PAGE_BYTES // (size + 1), count * 4, most))
+
+
+class Place:
+    def __init__(self, connector: Connector, namespace: bytes) -> None:
+        self.connector, self.namespace = connector, namespace
+        self._envelopes = Envelopes(connector.settings.cipher)
+
+    def envelope(self, name: bytes) -> Envelope:
+        return self._envelopes.of(self.namespace, name)
+
+    def head(self, document: Document) -> Head:
+        return records.read_head(self.envelope(document.name), document.head)
+
+    async def run(self, work: Callable[[Database], Awaitable[T]]) -> T:
+        return await self.connector.submit(lambda engine: work(engine.database)).wait()
+
+    async def read(
+        self, name: bytes, spans: Sequence[Span] = (), keys: Sequence[bytes] = ()
+    ) -> Document | None:
+        [document] = await self._read([Load(name, spans, keys)])
+        return document
+
+    async def _read(self, loads: Sequence[Load]) -> list[Document | None]:
+        return await self.run(lambda database: database.read(self.namespace, loads))
+
+    async def require_key(self) -> None:
+        """Raise `EncryptionKeyError` if the namespace is encrypted with a key that we lack."""
+        if (found := await self.read(layout.KEY_CHECK)) is not None:
+            key_check.require_key(self.envelope(found.name), found)
+
+    async def confirm_key(self) -> None:
+        """What a hold does first, for a write that takes its lease by itself."""
+
+        async def confirm(database: Database) -> None:
+            if self.namespace not in database.confirmed:
+                [found] = await database.read(self.namespace, [key_check.LOAD])
+                await key_check.confirm(database, self.namespace, found)
+
+        await self.run(confirm)
+
+    async def scan(self, user: str | None, after: bytes, limit: int) -> list[Document]:
+        tag = None if user is None else user.encode()
+
+        def scan(database: Database) -> Awaitable[list[Document]]:
+            call = partial(database.backend.scan, self.namespace, tag=tag, after=after, limit=limit)
+            return database.call(call)
+
+        return await self.run(scan)
+
+    async def names(self, user: str | None = None) -> AsyncIterator[list[bytes]]:
+        """Pages of the names of all who own data, or of the conversations of `user`."""
+        after = b""
+        while page := await self.scan(user, after, _MOST_HEADERS):
+            yield [header.name for header in page if header.name != layout.KEY_CHECK]
+            if len(page) < _MOST_HEADERS:
+                break
+            after = page[-1].name
+
+    async def documents(
+        self, spans: Sequence[Span], *, user: str | None = None, progress: Progress | None = None
+    ) -> AsyncIterator[Document | Unreadable]:
+        """Each document of `names`, with these spans. It is done when the next is asked for."""
+        done = 0
+        async for document in self._documents(spans, user):
+            yield document
+            done += 1
+            if progress is not None:
+                progress(done)
+
+    async def _documents(
+        self, spans: Sequence[Span], user: str | None
+    ) -> AsyncIterator[Document | Unreadable]:
+        count = 1
+        async for names in self.names(user):
+            while names:
+                loads = [Load(name, spans) for name in names[:count]]
+                try:
+                    found = [document for document in await self._read(loads) if document]
+                except CorruptRecord as error:
+                    if len(loads) == 1:
+                        yield Unreadable(names.pop(0), error)
+                    count = 1
+                    continue
+                del names[:count]
+                count = _next_count(len(loads), sum(map(_weight, found)), _MOST_DOCUMENTS)
+                for document in found:
+                    yield document
+
+    async def pages(
+        self, first: Document, span: Span, epoch: bytes | None = None
+    ) -> AsyncGenerator[Document, None]:
+        """The cells of `span` in order, starting with those that `first` was read with.
+
+        Raises `Changed` if the document goes, or no longer has this `epoch`.
+        """
+        page: Document | None = first
+        while page is not None:
+            low, high, limit = span
+            cells = {key: page.cells[key] for key in sorted(page.cells) if low <= key < high}
+            yield (page := page._replace(cells=cells))
+            if limit is None or len(cells) < limit:
+                return
+            span = Span(max(cells) + b"\0", high, _next_count(limit, _weight(page), _MOST_CELLS))
+            page = await self.read(first.name, [span])
+            if page is not None and epoch is not None and self.head(page).epoch != epoch:
+                break
+        raise Changed
+
+    async def commits(
+        self, first: Document, newest: int, epoch: bytes | None = None
+    ) -> AsyncIterator[tuple[int, Commit]]:
+        """A conversation's versions from 1 to `newest`. `first` was read with `COMMITS`."""
+        envelope, version = self.envelope(first.name), 0
+        span = COMMITS._replace(high=layout.commit_key(newest + 1))
+        async for page in self.pages(first, span, epoch):
+            for _ in page.cells:
+                version += 1
+                yield version, records.read_commit(envelope, page.cells, version)
+        if version < newest:
+            raise envelope.damaged(layout.commit_key(version + 1), "is missing")
+
+    @asynccontextmanager
+    async def holding(
+        self, names: Sequence[bytes], loads: Sequence[Load]
+    ) -> AsyncIterator[tuple["Held", list[Document | None]]]:
+        async with holding(self.connector, self.namespace, names, loads) as (engine, hold, found):
+            yield Held(engine, hold), found
+
+
+class Held:
+    """Writes under a hold."""
+
+    def __init__(self, engine: Engine, hold: Hold) -> None:
+        self._engine, self._hold = engine, hold
+        self.database = engine.database
+
+    async def write(self, write: Write) -> None:
+        """For a conversation, which nobody changes without holding it."""
+        if not await self.try_writes([write]):
+            raise lease_lost(write.name)
+
+    async def try_writes(self, writes: Sequence[Write]) -> bool:
+        """False, with nothing written, if one of the documents has changed."""
+        return await finish(self._engine.submit(partial(self._send, writes)))
+
+    async def _send(self, writes: Sequence[Write], engine: Engine) -> bool:
+        async with self._hold.lock:
+            return await apply(self._hold.lease, writes, engine.database)
+
+
+async def apply(lease: Lease, writes: Sequence[Write], database: Database) -> bool:
+    """On the engine's loop. False, with nothing written, if one of the documents has changed."""
+    first = writes[0]
+
+    async def was_applied() -> bool:
+        # Not through `Database.read`, which hides what is being staged.
+        read = partial(database.backend.read, lease.namespace, [Load(first.name)])
+        [document] = await database.call(read)
+        return first.stamp != first.expect and first.stamp == (document.stamp if document else b"")
+
+    for write in writes:
+        database.cache.drop(lease.namespace, write.name)
+    outcome = await send(database, lease, writes, release=False, was_applied=was_applied)
+    if outcome is Outcome.LEASE_LOST:
+        raise lease_lost(first.name)
+    return outcome is Outcome.DONE

@@ -1,0 +1,226 @@
+"""A conversation's messages as a turn sees them: `turn.history`, and its blocking twin."""
+
+import threading
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from turnstate.engine.jobs import block, settle
+from turnstate.errors import UnsupportedValue
+from turnstate.format.codec import decode, decode_many, encode
+from turnstate.history import compaction, sdk
+from turnstate.history.budget import Budget, CountTokens, require_count
+from turnstate.history.reader import Changed, Reader
+from turnstate.history.window import build_window
+
+if TYPE_CHECKING:
+    from turnstate.history.timeline import Timeline
+
+T = TypeVar("T")
+
+# Messages are `Any` so that a window type-checks as the input of whichever SDK it goes to.
+Summarize = Callable[[list[Any]], str | Awaitable[str | None] | None]
+
+
+def encode_message(message: object, path: str = "message") -> bytes:
+    if type(message) is dict:
+        try:
+            return encode(message, path)
+        except UnsupportedValue:
+            pass  # it may hold an SDK's objects; if not, the same error comes again below
+    plain = sdk.reduce(dict(message) if isinstance(message, Mapping) else message)
+    if type(plain) is not dict:
+        advice = " Use extend() for several." if isinstance(message, list | tuple) else ""
+        advice = " Is an await missing?" if hasattr(type(message), "__await__") else advice
+        raise TypeError(
+            "A message is a dict, or a message object of the openai, anthropic or google-genai "
+            f"SDK, not {type(message).__name__}.{advice}"
+        )
+    return encode(plain, path)
+
+
+def require_several(messages: object) -> None:
+    """A single message can be iterated too, and would fall apart into its keys."""
+    if type(messages) is list:
+        return
+    if isinstance(messages, Mapping | str | bytes) or hasattr(type(messages), "model_fields"):
+        raise TypeError(f"Expected a list of messages, not one {type(messages).__name__}.")
+
+
+def encode_messages(messages: Iterable[object]) -> list[bytes]:
+    require_several(messages)
+    return [encode_message(message, f"messages[{n}]") for n, message in enumerate(messages)]
+
+
+class History:
+    """The messages of a conversation, oldest first. What goes in and what comes out are copies."""
+
+    def __init__(self, timeline: "Callable[[], Timeline]") -> None:
+        self.timeline = timeline
+        self._writing = threading.Lock()  # tools may run in threads; never held across an await
+        self._removals: list[int] = []  # the length after each pop or clear
+
+    def __len__(self) -> int:
+        return len(self.timeline())
+
+    if not TYPE_CHECKING:  # which refuses it anyway
+
+        def __iter__(self, *_):
+            raise TypeError("A history is no list. Read it with messages(), between() or window().")
+
+        __getitem__ = __iter__
+
+    def append(self, message: object) -> None:
+        """Add a dict in the provider's shape, or an SDK's message object."""
+        timeline = self.timeline()
+        raw = encode_message(message)
+        with self._writing:
+            timeline.append(raw)
+
+    def extend(self, messages: Iterable[object]) -> None:
+        """Add all of `messages`, or none if one is refused."""
+        timeline = self.timeline()
+        raws = encode_messages(messages)
+        with self._writing:
+            timeline.extend(raws)
+
+    async def messages(self, last: int | None = None) -> list[Any]:
+        """The stored messages, or the `last` few, untouched. For a model, use `window`."""
+        if last is not None:
+            require_count("last", last, 0)
+        while True:
+            timeline, removals = self.timeline(), len(self._removals)
+            length = len(timeline)
+            raws = await timeline.read(0 if last is None else max(0, length - last), length)
+            if removals == len(self._removals):
+                return decode_many(raws)
+
+    async def between(self, start: int, stop: int) -> list[Any]:
+        """What `messages()[start:stop]` would be, without reading the others."""
+        require_count("start", start, 0)
+        require_count("stop", stop, 0)
+
+        async def read(reader: Reader) -> list[Any]:
+            end = min(stop, reader.length)
+            return decode_many(await reader.raws(start, end)) if start < end else []
+
+        return await self.reading(read)
+
+    async def window(
+        self,
+        *,
+        max_messages: int | None = None,
+        max_tokens: int | None = None,
+        count_tokens: CountTokens | None = None,
+    ) -> list[Any]:
+        """A list that the provider accepts: system messages, any summary, the newest exchanges.
+
+        The newest exchange is always whole, even when it alone is over the budget.
+        """
+        budget = Budget(max_messages, max_tokens, count_tokens)
+        return await self.reading(lambda reader: build_window(reader, budget))
+
+    async def compact(self, summarize: Summarize, *, keep: int = 20) -> bool:
+        """Let windows show a summary in place of all but at least `keep` messages.
+
+        The originals stay. Returns whether a summary was made.
+        """
+        self.timeline().require_whole_turn("history.compact()")
+        require_count("keep", keep, 0)
+        plan = await self.reading(lambda reader: compaction.plan(reader, keep))
+        if plan is None:
+            return False
+        removals = len(self._removals)
+        text = compaction.require_text(await settle(summarize(plan.messages)))
+
+        async def finish(reader: Reader) -> bool:
+            if any(length <= plan.cut for length in self._removals[removals:]):
+                return False  # another task removed what this summary is about
+            return await compaction.finish(reader, text, plan.cut)
+
+        return await self.reading(finish)
+
+    async def pop(self) -> Any:
+        """Remove the newest message and return it, or `None` if there is none."""
+        self.timeline().require_whole_turn("history.pop()")
+
+        async def remove_last(reader: Reader) -> Any:
+            if reader.length == 0:
+                return None
+            [raw] = await reader.raws(reader.length - 1, reader.length)
+            message = decode(raw)
+            with self._writing:
+                reader.require_unchanged()
+                self._truncate(reader.length - 1)
+            return message
+
+        return await self.reading(remove_last)
+
+    async def clear(self) -> None:
+        """Remove all messages, and their summary."""
+        self.timeline().require_whole_turn("history.clear()")
+        with self._writing:
+            if len(self):
+                self._truncate(0)
+
+    def note_removal(self, position: int) -> None:
+        """Messages from `position` on have moved, so that readers in other tasks start again."""
+        self._removals.append(position)
+
+    def _truncate(self, length: int) -> None:
+        self.timeline().truncate(length)
+        self.note_removal(length)
+
+    async def reading(self, job: Callable[[Reader], Awaitable[T]]) -> T:
+        """Run `job` on one state of the history: again, if another task changes it meanwhile."""
+        while True:
+            try:
+                return await job(Reader(self.timeline(), self._removals))
+            except Changed:
+                continue
+
+
+class SyncHistory:
+    """`History` for blocking code."""
+
+    def __init__(self, history: History) -> None:
+        self.asynchronous = history
+
+    def __len__(self) -> int:
+        return len(self.asynchronous)
+
+    if not TYPE_CHECKING:
+        __iter__ = __getitem__ = History.__iter__
+
+    def append(self, message: object) -> None:
+        self.asynchronous.append(message)
+
+    def extend(self, messages: Iterable[object]) -> None:
+        self.asynchronous.extend(messages)
+
+    def messages(self, last: int | None = None) -> list[Any]:
+        return block(self.asynchronous.messages(last))
+
+    def between(self, start: int, stop: int) -> list[Any]:
+        return block(self.asynchronous.between(start, stop))
+
+    def window(
+        self,
+        *,
+        max_messages: int | None = None,
+        max_tokens: int | None = None,
+        count_tokens: CountTokens | None = None,
+    ) -> list[Any]:
+        return block(
+            self.asynchronous.window(
+                max_messages=max_messages, max_tokens=max_tokens, count_tokens=count_tokens
+            )
+        )
+
+    def compact(self, summarize: Summarize, *, keep: int = 20) -> bool:
+        return block(self.asynchronous.compact(summarize, keep=keep))
+
+    def pop(self) -> Any:
+        return block(self.asynchronous.pop())
+
+    def clear(self) -> None:
+        block(self.asynchronous.clear())

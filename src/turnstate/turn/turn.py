@@ -1,0 +1,240 @@
+"""`Turn`: what a handler works with, in its async and its blocking form."""
+
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar, cast
+
+from turnstate.engine.jobs import block
+from turnstate.engine.settings import checked_id
+from turnstate.errors import NoActiveTurn
+from turnstate.format import layout
+from turnstate.format.codec import encode
+from turnstate.format.layout import Address, Per
+from turnstate.state.container import TurnStateContainer
+from turnstate.state.turn_state import TurnState
+from turnstate.turn import frames
+from turnstate.turn.frames import Frame
+from turnstate.turn.history import History, SyncHistory
+from turnstate.turn.transaction import Transaction
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    UserT = typing_extensions.TypeVar(
+        "UserT", bound=TurnState | None, covariant=True, default=TurnState | None
+    )
+else:
+    UserT = TypeVar("UserT", covariant=True)
+
+
+class Parts(NamedTuple):
+    """What the async and the blocking form of one turn share."""
+
+    transaction: Transaction
+    main: list[Address]
+    scopes: dict[Address, TurnState]
+    history: History
+    variables: dict[Any, Any]
+
+
+class BaseTurn(TurnStateContainer, Generic[UserT]):
+    """The members of a turn that never wait."""
+
+    _parts: Parts
+    _transaction: Transaction
+    _main: list[Address]
+    _scopes: dict[Address, TurnState]
+    _deleter = _saver = None
+
+    def __init__(self, parts: Parts) -> None:
+        transaction = parts.transaction
+        vars(self).update(  # past `__setattr__`, which is slower
+            _parts=parts,
+            _transaction=transaction,
+            _main=parts.main,
+            _scopes=parts.scopes,
+            _conversation_id=transaction.conversation,
+            _user_id=transaction.user,
+        )
+
+    if not TYPE_CHECKING:  # which refuses it anyway
+
+        def __setattr__(self, name, value):
+            if not (name.startswith("_") or hasattr(type(self), name)):
+                raise AttributeError(
+                    f"A turn has no {name!r}, and would not store it. Use turn.result, or a key "
+                    "of turn.conversation."
+                )
+            super().__setattr__(name, value)
+
+    def _scope(self, address: Address) -> TurnState:
+        if (state := self._scopes.get(address)) is None:
+            new = TurnState._over(partial(self._transaction.layer, address))
+            if self._transaction.is_sealed:
+                new.seal()
+            state = self._scopes.setdefault(address, new)
+        return state
+
+    @property
+    def conversation(self) -> TurnState:
+        return self._scope(self._main[0])
+
+    @conversation.setter
+    def conversation(self, contents: Mapping[str, Any]) -> None:
+        self.conversation._replace(contents)
+
+    @property
+    def user(self) -> UserT:
+        return cast(UserT, None if self._user_id is None else self._scope(self._main[1]))
+
+    @user.setter
+    def user(self, contents: Mapping[str, Any] | None) -> None:
+        if self._user_id is None:
+            raise ValueError("This turn has no user. Pass user= to store.turn().")
+        self._scope(self._main[1])._replace({} if contents is None else contents)
+
+    @property
+    def id(self) -> str | None:
+        return self._transaction.turn_id
+
+    @property
+    def version(self) -> int:
+        """How many commits the conversation has had."""
+        return self._transaction.version
+
+    @property
+    def resumed(self) -> bool:
+        """Whether an earlier try of this turn id saved part of its work."""
+        return self._transaction.resumed
+
+    @property
+    def result(self) -> Any:
+        """Stored with the commit, and given to a redelivery as `DuplicateTurn.result`."""
+        return self._transaction.result
+
+    @result.setter
+    def result(self, value: Any) -> None:
+        self._transaction.require_whole_turn("Setting result")
+        encode(value, "result")
+        self._transaction.result = value
+
+    def after_commit(self, fn: Callable[[], object]) -> None:
+        """Call `fn`, and await it if need be, once the turn is on disk and has let go."""
+        if not callable(fn):
+            raise TypeError("after_commit takes a function to call later, not what it returns.")
+        self._transaction.work().callbacks.append(fn)
+
+    def seal(self) -> None:
+        self._transaction.is_sealed = True
+        for scope in list(self._scopes.values()):
+            scope.seal()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """Itself, so that a run's variable can hold it: in a branch, it shows that branch."""
+        return self
+
+    def bind(self) -> AbstractContextManager[None]:
+        """Make this the current turn, with its run, in a task or thread that did not inherit it."""
+        here = frames.active()
+        if here and here.turns and here.turns[-1]._transaction is self._transaction:
+            return _bound(Frame(here.variables, (*here.turns[:-1], self), here.branches))
+        return _bound(Frame(self._parts.variables, (self,), here.branches if here else None))
+
+
+@contextmanager
+def _bound(frame: Frame) -> Iterator[None]:
+    token = frames.enter(frame)
+    try:
+        yield
+    finally:
+        frames.leave(frame, token)
+
+
+class Turn(BaseTurn[UserT]):
+    @property
+    def history(self) -> History:
+        return self._parts.history
+
+    @property
+    def sync(self) -> "SyncTurn[UserT]":
+        """The same turn with calls that block, for a tool that runs in a thread."""
+        return SyncTurn(self._parts)
+
+    async def scope(self, name: str, *, per: Per) -> TurnState:
+        """A further scope, which commits with the turn. It never waits for another turn."""
+        label = checked_id(name, "scope name")
+        address = layout.address(per, label, self._conversation_id, self._user_id)
+        await self._transaction.open_scope(address)
+        return self._scope(address)
+
+    async def save(self) -> None:
+        """Commit what there is so far, and go on holding."""
+        await self._transaction.save()
+
+    async def forget(self, positions: Iterable[int] = ()) -> None:
+        """Save, then remove for good the messages at these positions, those that were popped or
+        cleared, and the conversation's earlier versions. The turns' results stay."""
+        chosen = sorted(set(map(operator.index, positions)))
+        if chosen and not 0 <= chosen[0] <= chosen[-1] < len(self.history):
+            raise IndexError(f"The history has {len(self.history)} messages, numbered from 0.")
+        await self._transaction.forget(chosen)
+        if chosen:
+            self.history.note_removal(chosen[0])
+
+    async def delete(self) -> None:
+        """Remove the conversation's and the user's state from the store now. History stays."""
+        await self.delete_scopes(*self._main_scopes())
+
+    async def delete_scopes(self, *scopes: TurnState) -> None:
+        """Remove these scopes of the turn from the store now and for good, and clear them."""
+        addresses = {id(state): address for address, state in self._scopes.items()}
+        for scope in scopes:
+            scope._writable()
+            if id(scope) not in addresses:
+                raise ValueError("Only a scope of this turn can be deleted through it.")
+        await self._transaction.empty(list({addresses[id(scope)] for scope in scopes}))
+
+
+class SyncTurn(BaseTurn[UserT]):
+    """A `Turn` whose calls block."""
+
+    @property
+    def history(self) -> SyncHistory:
+        return SyncHistory(self._parts.history)
+
+    @property
+    def asynchronous(self) -> Turn[UserT]:
+        """The same turn with calls to await."""
+        return Turn(self._parts)
+
+    def scope(self, name: str, *, per: Per) -> TurnState:
+        return block(self.asynchronous.scope(name, per=per))
+
+    def save(self) -> None:  # type: ignore[override]
+        block(self.asynchronous.save())
+
+    def forget(self, positions: Iterable[int] = ()) -> None:
+        block(self.asynchronous.forget(positions))
+
+    def delete(self) -> None:  # type: ignore[override]
+        block(self.asynchronous.delete())
+
+    def delete_scopes(self, *scopes: TurnState) -> None:
+        block(self.asynchronous.delete_scopes(*scopes))
+
+
+def asynchronous(turn: BaseTurn[UserT]) -> Turn[UserT]:
+    return turn.asynchronous if isinstance(turn, SyncTurn) else cast(Turn[UserT], turn)
+
+
+def current() -> Turn[Any]:
+    """The running turn. Under `store.sync` it is that blocking turn: see `sync.current`."""
+    frame = frames.active()
+    if frame is None or not frame.turns or not frame.turns[-1]._transaction.is_open:
+        raise NoActiveTurn(
+            "No turn is running here. Call this inside `store.turn(...)`, or carry the turn into "
+            "this thread or task with `with turn.bind():`."
+        )
+    return cast(Turn[Any], frame.turns[-1])

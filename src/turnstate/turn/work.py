@@ -1,0 +1,96 @@
+"""What a turn, or one branch of it, has done and not yet committed."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+
+from turnstate.errors import BranchError, UnsupportedValue
+from turnstate.format.layout import Address
+from turnstate.history.timeline import Timeline
+from turnstate.state.layer import Layer
+
+
+class Work:
+    __slots__ = ("callbacks", "is_over", "is_used", "layers", "loaded", "lock", "timeline")
+
+    def __init__(
+        self,
+        loaded: Mapping[Address, Mapping[str, bytes]],
+        timeline: Timeline,
+        lock: "threading.RLock",
+    ) -> None:
+        self.loaded = loaded
+        """Each scope that the turn has opened, as it was then."""
+        self.timeline, self.lock = timeline, lock
+        self.layers: dict[Address, Layer] = {}
+        self.callbacks: list[Callable[[], object]] = []
+        self.is_used = False
+        self.is_over = False
+        """True for a branch that has been joined."""
+
+    def layer(self, address: Address) -> Layer:
+        layer = self.layers.get(address)
+        if layer is None:
+            layer = self.layers.setdefault(address, Layer(self.loaded[address], self.lock))
+        return layer
+
+
+class Fork:
+    """A turn's work at one moment, for branches to start from and come back to."""
+
+    def __init__(self, parent: Work) -> None:
+        self._parent = parent
+        with parent.lock:
+            layers = list(parent.layers.items())
+            self._contents = {address: layer.contents(is_read=False) for address, layer in layers}
+            self._timeline = parent.timeline.branch()
+            self._lent = [
+                (layer, lent, lent.source, lent.baseline, lent.retakes)
+                for _, layer in layers
+                for lent in layer.lent()
+            ]
+
+    def branch(self) -> Work:
+        parent = self._parent
+        work = Work(parent.loaded, self._timeline.branch(), parent.lock)
+        work.layers = {at: Layer(cells, parent.lock) for at, cells in self._contents.items()}
+        return work
+
+    def abandon(self) -> None:
+        """The fork failed. What it changed through values taken before it must not commit."""
+        with suppress(UnsupportedValue):  # which stops the commit by itself
+            self._take_back(is_reported=False)
+
+    def _take_back(self, *, is_reported: bool) -> list[str]:
+        """Drop the changes to values taken before the fork. Unless reported, they fail the turn."""
+        changed = []
+        with self._parent.lock:
+            for layer, lent, source, baseline, retakes in self._lent:
+                if lent.retakes != retakes:
+                    continue  # a task beside the fork has taken it since, and may change it
+                if (now := lent.form.dump(lent.value, lent.name, source)) != baseline:
+                    layer.take_back(lent, now if is_reported else baseline)
+                    changed.append(lent.name)
+        return changed
+
+    def plan_join(self, branches: Sequence[Work]) -> Callable[[], None]:
+        """Raise if the branches clash; otherwise return what applies them all, in order."""
+        parent = self._parent
+        if changed := self._take_back(is_reported=True):
+            raise BranchError(
+                f"The value of {changed[0]!r} was taken from the turn before the fork, and "
+                "changed during it. Take it from the turn inside the branch."
+            )
+        joins = [
+            parent.layer(at).plan_join([b.layers[at] for b in branches if at in b.layers])
+            for at in {address: None for branch in branches for address in branch.layers}
+        ]
+
+        def apply() -> None:
+            for join in joins:
+                join()
+            for branch in branches:
+                parent.timeline.join(branch.timeline)
+                parent.callbacks += branch.callbacks
+
+        return apply
