@@ -48,3 +48,12 @@ def test_what_was_meant_as_a_url_is_not_taken_for_a_file_name(url):
 )
 def test_these_spellings_name_the_same_store(url, plain):
     assert factory_for(url)().location == factory_for(plain)().location
+
+
+@pytest.mark.parametrize("url", ["agent.db", Path("agent.db"), "sqlite:///agent.db", "memory://"])
+def test_a_password_function_is_refused_where_nothing_logs_in(url):
+    async def password():
+        return "unused"
+
+    with pytest.raises(ValueError, match="password="):
+        factory_for(url, password)

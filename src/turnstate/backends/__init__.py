@@ -7,12 +7,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import cast
 
-from turnstate.backends.contract import Backend
+from turnstate.backends.contract import Backend, Password
 from turnstate.backends.memory import MemoryBackend
 from turnstate.errors import StorageError
 
 BackendFactory = Callable[[], Backend]
-_FromUrl = Callable[[str], Backend]
+_FromUrl = Callable[..., Backend]
 
 _BUILT_IN = {
     "sqlite": ("sqlite", "SQLiteBackend"),
@@ -28,12 +28,17 @@ _LOGIN = re.compile(r"(?i)\b(password|pwd)\s*=|:[^/\\]*@|^(postgres|redis|valkey
 _SERVER = re.compile(r"([\w.-]{2,}|\[[\w:]+\]):\d{4,5}(/|$)|(?i:host|dbname)=")
 
 
-def factory_for(url: str | os.PathLike[str]) -> BackendFactory:
+def factory_for(url: str | os.PathLike[str], password: Password | None = None) -> BackendFactory:
     """What makes this URL's backend: once now, and again after a fork or a close."""
     if not isinstance(url, str | os.PathLike):  # such as the None of an unset variable
         raise TypeError(f"A store's URL is a str or a path, not {type(url).__name__}.")
     text = url.strip() if isinstance(url, str) else os.fspath(url)  # a secret file ends in \n
     match = re.match(r"([A-Za-z][\w.-]+)(\+\w+)?://", text) if isinstance(url, str) else None
+    scheme = match[1].lower() if match else "sqlite"
+    if password is not None:
+        if scheme == "sqlite" or scheme not in _BUILT_IN:
+            raise ValueError("password= is for postgresql:// and redis:// URLs only. Remove it.")
+        return partial(_backend_class(scheme), text, password=password)
     if match is None:
         if not text or text == ":memory:":
             raise ValueError("Give the store a file's path or a URL, such as 'memory://'.")
@@ -43,7 +48,6 @@ def factory_for(url: str | os.PathLike[str]) -> BackendFactory:
                 "If this is a file's path, put 'sqlite:///' before it."
             )
         return _sqlite_file(text)
-    scheme = match[1].lower()
     if scheme == "memory":
         return partial(MemoryBackend, {})
     if scheme == "sqlite":

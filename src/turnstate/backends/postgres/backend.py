@@ -6,7 +6,16 @@ from functools import cache
 from hashlib import blake2b
 from typing import Any
 
-from turnstate.backends.contract import Backend, Busy, Document, Lease, Load, Outcome, Write
+from turnstate.backends.contract import (
+    Backend,
+    Busy,
+    Document,
+    Lease,
+    Load,
+    Outcome,
+    Password,
+    Write,
+)
 from turnstate.backends.postgres import arrays
 from turnstate.backends.postgres.address import Address
 from turnstate.backends.postgres.arrays import Begin, Commit, Locks, Read
@@ -23,10 +32,10 @@ _BIGGEST = 2**63 - 1
 
 
 class PostgresBackend(Backend):
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, password: Password | None = None) -> None:
         self._address = Address(url)
         self.location = self._address.location
-        self._pool = Pool(self._address)
+        self._pool = Pool(self._address, password)
         self._wakeups = Wakeups(self._pool)
         # With two batches away, the server works on one while we work on the other.
         self._begins = Batcher(self._send_begins, width=2)

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import asyncpg
 from asyncpg.prepared_stmt import PreparedStatement
 
-from turnstate.backends.contract import Disconnected
+from turnstate.backends.contract import Disconnected, Password
 from turnstate.backends.postgres.address import Address
 from turnstate.errors import StorageError, StoreNotFound
 
@@ -75,8 +75,9 @@ class Link:
 
 
 class Pool:
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: Address, password: Password | None) -> None:
         self.address = address
+        self._password = password
         self._room = asyncio.Semaphore(address.pool_size)
         self._idle: list[Link] = []
         self._open: set[Link] = set()
@@ -116,7 +117,7 @@ class Pool:
 
     async def connect(self) -> Link:
         """A new connection, for the caller alone. It is closed with the pool, or by `discard`."""
-        arguments = self.address.arguments
+        arguments = self.address.arguments | {"password": self._password}
         try:
             connection = await asyncpg.connect(
                 **arguments, timeout=self.address.connect_timeout, statement_cache_size=0
