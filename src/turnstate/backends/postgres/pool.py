@@ -117,7 +117,7 @@ class Pool:
 
     async def connect(self) -> Link:
         """A new connection, for the caller alone. It is closed with the pool, or by `discard`."""
-        arguments = self.address.arguments | {"password": self._password}
+        arguments: dict[str, Any] = self.address.arguments | {"password": self._password}
         try:
             connection = await asyncpg.connect(
                 **arguments, timeout=self.address.connect_timeout, statement_cache_size=0
