@@ -78,6 +78,7 @@ async def langgraph_checkpointer(backend: str, url: str) -> AsyncIterator[Turn]:
     saver: Any
     if backend == "sqlite":
         async with AsyncSqliteSaver.from_conn_string(url) as saver:
+            await saver.setup()
             yield turn
         return
     options = {"autocommit": True, "prepare_threshold": 0, "row_factory": dict_row}
@@ -90,7 +91,7 @@ async def langgraph_checkpointer(backend: str, url: str) -> AsyncIterator[Turn]:
 @asynccontextmanager
 async def bare_driver(backend: str, url: str) -> AsyncIterator[Turn]:
     """One read and one durable write of JSON, with no lease, state or turn id."""
-    table = "create table log (chat text, n int, body text, primary key (chat, n))"
+    table = "create table if not exists log (chat text, n int, body text, primary key (chat, n))"
     select = "select body from log where chat = $1 order by n desc limit $2"
     insert = "insert into log values ($1, $2, $3)"
     rows = 11  # exchanges in the last 40 messages, on average
