@@ -117,7 +117,7 @@ async def test_without_create_no_schema_is_made(postgres_url, postgres_server, c
     [
         ("create table documents (mine text)", "not a turnstate store"),
         ("create table turnstate_format (mine text)", "not a turnstate store"),
-        ("create table turnstate_format as select 99 as format", "format 99, which is newer"),
+        ("create table turnstate_format as select 99 as format", "newer format 99"),
     ],
 )
 async def test_a_foreign_or_newer_schema_is_refused_untouched(
@@ -134,8 +134,7 @@ async def test_a_foreign_or_newer_schema_is_refused_untouched(
 async def test_an_older_format_is_migrated_once(postgres_url, connect, monkeypatch):
     await turn(await connect(postgres_url), b"a")
     script, step = schema._script, "update documents set head = head || '0';"
-    monkeypatch.setattr(schema, "FORMAT", schema.FORMAT + 1)
-    new = f"format_{schema.FORMAT}"
+    monkeypatch.setattr(schema, "STEPS", [*schema.STEPS, new := "next_format"])
     monkeypatch.setattr(schema, "_script", lambda n, s: step if n == new else script(n, s))
     backends = await asyncio.gather(*(connect(postgres_url) for _ in range(4)))
     assert await count(backends[0], b"a") == 10
@@ -447,7 +446,7 @@ async def test_a_page_of_a_common_tag_does_not_read_all_its_documents(
     name = schema_of(postgres_url)
     async with outsider.transaction():
         tag = await outsider.fetchval(f"select tag from {name}.tags limit 1")
-        await outsider.fetch(f"select * from {name}.recent($1, $2, 1000, '', 20)", N, tag)
+        await outsider.fetch(f"select * from {name}.list_recent($1, $2, 1000, '', 20)", N, tag)
         read = await outsider.fetchval(
             "select idx_tup_fetch + seq_tup_read from pg_stat_xact_user_tables "
             f"where relid = '{name}.documents'::regclass"

@@ -1,152 +1,117 @@
-"""Reads a PostgreSQL URL, as libpq, an ORM or a hosting provider writes it."""
+"""Where a store is, and what the driver needs to connect there."""
 
 import math
 import os
 import re
 import ssl
-from functools import cached_property
 from typing import Any
-from urllib.parse import quote, unquote, urlencode
+from urllib.parse import quote, urlencode
 
+from turnstate.backends.postgres import parameters
 from turnstate.errors import StorageError
 
-_URL = re.compile(
-    r"[\w+]+://(?:(?P<login>[^/?#]*)@)?(?P<hosts>[^/?#@]*)"
-    r"(?:/(?P<database>[^?#@]*))?(?:\?(?P<query>[^#]*))?"
-)
-_HOST = re.compile(r"(\[[^\]]+\]|[^:\[\]]*)(?::(\d{0,5}))?")
-_MALFORMED = (
-    "This is not a valid PostgreSQL URL. Write postgresql://user:password@host:port/database, "
-    "and percent-encode any of / ? # @ % in the password."
-)
-_SSL_MODES = ["disable", "allow", "prefer", "require", "verify-ca", "verify-full"]
+Host = tuple[str | None, int]
+"""A name, or None for the driver's default, and a port."""
 
-_PLACE = ["host", "port", "dbname", "database", "user", "service", "options"]
-_FOR_DRIVER = {
-    *_PLACE,
-    *("password", "passfile", "application_name", "target_session_attrs", "krbsrvname", "gsslib"),
-    *("sslmode", "sslcert", "sslkey", "sslpassword", "sslrootcert", "sslcrl", "sslnegotiation"),
-    *("ssl_min_protocol_version", "ssl_max_protocol_version"),
-}
-_OURS = {"schema", "pool_size", "connect_timeout", "command_timeout"}
-_TRANSLATED = {"ssl", "channel_binding", "gssencmode"}
-# These tune other clients, and have no bearing on where we connect or how safely.
-_IGNORED = {
-    *("keepalives", "keepalives_idle", "keepalives_interval", "keepalives_count"),
-    *("tcp_user_timeout", "client_encoding", "fallback_application_name", "load_balance_hosts"),
-    *("sslcompression", "sslsni", "uselibpqcompat", "pgbouncer", "pool_mode", "supa", "workaround"),
-    *("connection_limit", "pool_timeout", "socket_timeout", "pool_max_conns", "pool_min_conns"),
-    *("statement_cache_size", "prepared_statement_cache_size", "prepare_threshold"),
-    *("search_path", "currentSchema", "timezone", "TimeZone"),
-}
+_TLS_FILES = ("sslrootcert", "sslcert", "sslkey", "sslcrl")
 
 
 class Address:
-    """Where the store is, and how to connect. No error from here quotes a part of a password."""
-
     def __init__(self, url: str) -> None:
-        match = _URL.fullmatch(url.strip())
-        if match is None:
-            raise ValueError(_MALFORMED)
-        login, hosts, database, query = match.groups("")
-        for host in hosts.split(","):
-            if not (parts := _HOST.fullmatch(host)) or int(parts[2] or 0) > 65_535:
-                raise ValueError(_MALFORMED)
-        pairs = (pair.partition("=") for pair in query.split("&") if pair)
-        given = {unquote(name): unquote(value) for name, _, value in pairs}
-        for name in given.keys() - _FOR_DRIVER - _OURS - _TRANSLATED - _IGNORED:
-            # With a raw ? or & in a password, the name would be a piece of it.
-            if "@" in query or "password=" in query:
-                raise ValueError(f"{_MALFORMED} Or else one of its parameters is unknown.")
-            raise ValueError(f"The PostgreSQL URL has the unknown parameter {name!r}. Remove it.")
+        self._in_url = parameters.from_url(url)
+        given = self._given = parameters.with_defaults(self._in_url)
+        for name, choices in parameters.CHOICES.items():
+            if name in given and given[name] not in choices:
+                advice = f"Use one of {', '.join(choices)}" if choices else "Remove it"
+                raise ValueError(f"The driver does not support this {self._name(name)}. {advice}.")
 
         self.schema = given.get("schema", "turnstate")
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,63}", self.schema):
             raise ValueError("The URL's schema must be 1 to 63 ASCII letters, digits, _ or -.")
-        self.pool_size = math.ceil(_seconds_or_count(given, "pool_size", 8))
-        self.connect_timeout = _seconds_or_count(given, "connect_timeout", 10)
-        self.command_timeout = _seconds_or_count(given, "command_timeout", 10)
+        self.pool_size = math.ceil(self._number("pool_size", 8))
+        self.connect_timeout = self._number("connect_timeout", 10)
+        self.command_timeout = self._number("command_timeout", 10)
+        self.hosts = self._hosts()
+        self.location = self._location()
 
-        self._parameters = {name: given[name] for name in given.keys() & _FOR_DRIVER}
-        self._parameters.setdefault("application_name", "turnstate")
-        if "," in hosts + given.get("host", ""):
-            self._parameters.setdefault("target_session_attrs", "primary")
-        self._choose_tls(given)
+        given.setdefault("application_name", "turnstate")
+        if len(self.hosts) > 1:
+            given.setdefault("target_session_attrs", "primary")
+        if given.get("channel_binding") == "require":
+            if any(not host or host.startswith("/") for host, _ in self.hosts):
+                raise ValueError(f"{self._name('channel_binding')} needs a host with TLS.")
+            # asyncpg has no channel binding. A verified certificate keeps out the same impostor.
+            given["sslmode"] = "verify-full"
+            given.setdefault("sslrootcert", "system")
 
-        user, _, password = (quote(unquote(part), safe="") for part in login.partition(":"))
-        self._base = self._without_overridden(user, password, hosts, database)
-        place = {name: given[name] for name in _PLACE if name in given} | {"schema": self.schema}
-        self.location = f"postgresql://{user}{'@' * bool(user)}{hosts}/{database}"
-        self.location += f"?{urlencode(place, safe='/')}"
-
-    def _without_overridden(self, user: str, password: str, hosts: str, database: str) -> str:
-        """To libpq a parameter outranks that part of the URL. To asyncpg it is the reverse."""
-        given = self._parameters
-        if given.get("host") or given.get("port"):
-            names, ports = zip(*(_HOST.findall(host)[0] for host in hosts.split(",")), strict=True)
-            given["host"] = given.get("host") or unquote(",".join(names))
-            if any(ports) and not given.get("port"):
-                given["port"] = ",".join(port or "5432" for port in ports)
-            hosts = ""
-        user, password = (
-            "" if given.get("user") else user,
-            "" if given.get("password") else password,
-        )
-        database = "" if given.get("dbname") or given.get("database") else database
-        return f"postgresql://{user}:{password}@{hosts}{database and '/'}{database}"
-
-    @cached_property
     def arguments(self) -> dict[str, Any]:
-        """For `asyncpg.connect`. Unlike the constructor, this may read certificates."""
-        parameters = self._parameters
-        for name in ("sslrootcert", "sslcert", "sslkey", "sslcrl"):
-            path = parameters.get(name)
-            if path and path != "system" and not os.access(path, os.R_OK):
-                raise StorageError(f"The URL's {name}, the file {path!r}, cannot be read.")
-        context = self._system_trust() if parameters.get("sslrootcert") == "system" else None
-        return {"dsn": f"{self._base}?{urlencode(parameters)}", "ssl": context}
+        """For `asyncpg.connect`, but for the host. Certificates are read anew: they are rotated."""
+        given = self._given
+        insists = given.get("sslmode", "").startswith(("require", "verify"))
+        for name in _TLS_FILES:
+            path = given.get(name, "system")
+            needed = path != "system" and (insists or name in self._in_url)
+            if needed and not os.access(path, os.R_OK):
+                raise StorageError(f"{self._name(name)}, the file {path!r}, cannot be read.")
+        query = urlencode({name: given[name] for name in given.keys() & parameters.FOR_DRIVER})
+        context = self._system_trust() if given.get("sslrootcert") == "system" else None
+        return {"dsn": f"postgresql://?{query}", "ssl": context}
+
+    def _hosts(self) -> list[Host]:
+        names = self._given.get("host", "").split(",")
+        ports = self._given.get("port", "").split(",")
+        ports *= len(names) if len(ports) == 1 else 1
+        if len(ports) != len(names) or not all(re.fullmatch("[0-9]{0,5}", p) for p in ports):
+            raise ValueError(f"{self._name('port')} must be one number, or one for each host.")
+        hosts: list[Host] = []
+        for name, port in zip(names, ports, strict=True):
+            if parts := parameters.HOST.fullmatch(name):  # else a bare IPv6 address
+                name, port = parts[1].strip("[]"), parts[2] or port
+            hosts.append((name or None, int(port or 5432)))
+        return hosts
+
+    def _location(self) -> str:
+        given = self._given
+        user, database = (quote(given.get(name, ""), safe="") for name in ("user", "dbname"))
+        hosts = ",".join(
+            (f"[{name}]" if name and ":" in name else quote(name or "", safe=""))
+            + (f":{port}" if port != 5432 else "")
+            for name, port in self.hosts
+        )
+        query = {name: given[name] for name in ["options"] if name in self._in_url}
+        query["schema"] = self.schema
+        return f"postgresql://{user}{user and '@'}{hosts}/{database}?{urlencode(query)}"
 
     def _system_trust(self) -> ssl.SSLContext:
         """libpq's `sslrootcert=system`, which asyncpg would take for a file's name."""
-        parameters = self._parameters
+        given = self._given
         context = ssl.create_default_context()
         context.set_alpn_protocols(["postgresql"])
-        if parameters.get("ssl_min_protocol_version") == "TLSv1.3":
+        if given.get("ssl_min_protocol_version") == "TLSv1.3":
             context.minimum_version = ssl.TLSVersion.TLSv1_3
         try:
-            if revoked := parameters.get("sslcrl"):
+            if revoked := self._file("sslcrl", "root.crl"):
                 context.load_verify_locations(revoked)
                 context.verify_flags |= ssl.VERIFY_CRL_CHECK_CHAIN
-            if certificate := parameters.get("sslcert"):
-                password = parameters.get("sslpassword", "")
-                context.load_cert_chain(certificate, parameters.get("sslkey"), password)
+            if certificate := self._file("sslcert", "postgresql.crt"):
+                key = self._file("sslkey", "postgresql.key")
+                context.load_cert_chain(certificate, key, given.get("sslpassword", ""))
         except OSError as error:
-            raise StorageError(
-                f"The URL's sslcert, sslkey or sslcrl is unusable: {error}"
-            ) from None
+            raise StorageError(f"sslcert, sslkey or sslcrl is unusable: {error}") from None
         return context
 
-    def _choose_tls(self, given: dict[str, str]) -> None:
-        parameters = self._parameters
-        if "ssl" in given:
-            switch = {"true": "require", "1": "require", "false": "disable", "0": "disable"}
-            parameters.setdefault("sslmode", switch.get(given["ssl"].lower(), given["ssl"]))
-        if parameters.get("sslmode", "prefer") not in _SSL_MODES:
-            raise ValueError(f"The URL's sslmode must be one of {', '.join(_SSL_MODES)}.")
-        if given.get("gssencmode", "prefer") not in ("disable", "prefer"):
-            raise ValueError("GSS encryption is not supported. Use sslmode in place of gssencmode.")
-        binding = given.get("channel_binding", "prefer")
-        if binding not in ("disable", "prefer", "require"):
-            raise ValueError("The URL's channel_binding must be disable, prefer or require.")
-        if binding == "require":
-            # asyncpg has no channel binding. A verified certificate keeps out the same impostor.
-            parameters["sslmode"] = "verify-full"
-            parameters.setdefault("sslrootcert", "system")
+    def _file(self, name: str, default: str) -> str | None:
+        path = os.path.expanduser(f"~/.postgresql/{default}")
+        return self._given.get(name, path if os.path.exists(path) else None)
 
+    def _number(self, name: str, default: float) -> float:
+        """To libpq zero means no limit. Every call of ours has one, so it means the default."""
+        text = self._given.get(name, "0")
+        if not re.fullmatch(r"[0-9]{1,6}(\.[0-9]+)?", text):
+            raise ValueError(f"{self._name(name)} must be a positive number.")
+        return float(text) or default
 
-def _seconds_or_count(given: dict[str, str], name: str, default: float) -> float:
-    """To libpq zero means no limit. Every call of ours has one, so it means the default."""
-    text = given.get(name, "0")
-    if not re.fullmatch(r"[0-9]{1,6}(\.[0-9]+)?", text):
-        raise ValueError(f"The URL's {name} must be a positive number.")
-    return float(text) or default
+    def _name(self, name: str) -> str:
+        """A parameter as the user wrote it."""
+        variable = parameters.VARIABLES.get(name, "")
+        return variable if name not in self._in_url and variable in os.environ else name

@@ -1,6 +1,7 @@
 """The backend contract, as calls to the routines in `sql/`."""
 
 import asyncio
+import time
 from collections.abc import Iterable, Sequence
 from functools import cache
 from hashlib import blake2b
@@ -9,6 +10,7 @@ from typing import Any
 from turnstate.backends.contract import (
     Backend,
     Busy,
+    Disconnected,
     Document,
     Lease,
     Load,
@@ -21,7 +23,7 @@ from turnstate.backends.postgres.address import Address
 from turnstate.backends.postgres.arrays import Begin, Commit, Locks, Read
 from turnstate.backends.postgres.batching import MOST_LOCKS, Batcher
 from turnstate.backends.postgres.pool import Pool
-from turnstate.backends.postgres.schema import prepare_schema
+from turnstate.backends.postgres.schema import Schema
 from turnstate.backends.postgres.wakeups import Wakeups
 from turnstate.errors import StorageError
 
@@ -29,6 +31,7 @@ LARGEST_COMMIT = 1_000_000_000
 """The server hangs up on a message of 1 GiB."""
 
 _BIGGEST = 2**63 - 1
+_RETRY_SECONDS = 0.1
 
 
 class PostgresBackend(Backend):
@@ -37,17 +40,20 @@ class PostgresBackend(Backend):
         self.location = self._address.location
         self._pool = Pool(self._address, password)
         self._wakeups = Wakeups(self._pool)
+        self._read_from: int | None = None
         # With two batches away, the server works on one while we work on the other.
         self._begins = Batcher(self._send_begins, width=2)
         self._commits = Batcher(self._send_commits, width=2)
         self._reads = Batcher(self._send_reads, width=2)
         self._releases = Batcher(self._send_releases, width=1)
+        self._confirmations = Batcher(self._send_confirmations, width=1)
 
     async def connect(self, *, create: bool) -> None:
-        await self._pool.use(lambda link: prepare_schema(link, self._address, create=create))
+        await self._pool.use(lambda link: Schema(link, self._address).prepare(create=create))
 
     async def close(self) -> None:
-        for batcher in (self._begins, self._commits, self._reads, self._releases):
+        batchers = self._begins, self._commits, self._reads, self._releases, self._confirmations
+        for batcher in batchers:
             await batcher.close(self._pool.closed_error())
         await self._wakeups.close()
         self._pool.close()
@@ -94,12 +100,12 @@ class PostgresBackend(Backend):
         self, namespace: bytes, *, tag: bytes | None, before: tuple[int, bytes] | None, limit: int
     ) -> list[Document]:
         above_all = (_BIGGEST, b"\xff" * 1101)
-        return await self._list("recent", namespace, tag, *(before or above_all), limit)
+        return await self._list("list_recent", namespace, tag, *(before or above_all), limit)
 
     async def scan(
         self, namespace: bytes, *, tag: bytes | None, after: bytes, limit: int
     ) -> list[Document]:
-        return await self._list("scan", namespace, tag, after, limit)
+        return await self._list("list_by_name", namespace, tag, after, limit)
 
     async def sweep(self, limit: int) -> int:
         total = 0
@@ -113,13 +119,32 @@ class PostgresBackend(Backend):
     async def watch(self, namespace: bytes, names: Sequence[bytes], seconds: float) -> None:
         await self._wakeups.watch(list(_locks(namespace, names).values()), seconds)
 
+    async def confirm(self, namespace: bytes) -> None:
+        # Only the server that was read can confirm. A new call would not know which that was,
+        # so this one tries again by itself, and its failure is final.
+        read_from, deadline = self._read_from, time.monotonic() + self._address.command_timeout
+        while True:
+            try:
+                server = await self._confirmations.submit(None, ())
+            except Disconnected as error:
+                if time.monotonic() > deadline:
+                    raise StorageError(f"{error} Its standby may lack what was read.") from None
+                await asyncio.sleep(_RETRY_SECONDS)
+            else:
+                break
+        if read_from not in (server, None):
+            raise StorageError(
+                f"PostgreSQL at {self.location} restarted or failed over, and may have lost what "
+                "was read. Try again."
+            )
+
     async def _send_begins(
         self, calls: Sequence[Begin], size: int
     ) -> list[list[Document | None] | Busy]:
         claims = arrays.claim_columns(calls)
         loads = arrays.load_columns((call.lease.namespace, call.loads) for call in calls)
         arguments = [sorted(claims[1]), *claims, *loads]
-        ((busy, *found),) = await self._call("begin_turns", arguments, outputs=6)
+        ((self._read_from, busy, *found),) = await self._call("begin_batch", arguments, outputs=7)
         answers: list[list[Document | None] | Busy] = []
         answers += arrays.documents(calls, zip(*found, strict=True) if found[0] else ())
         refused: dict[int, list[bytes]] = {}
@@ -132,7 +157,7 @@ class PostgresBackend(Backend):
     async def _send_commits(self, calls: Sequence[Commit], size: int) -> list[Outcome]:
         entries, changes = arrays.commit_columns(calls)
         arguments = [sorted(entries[1]), *entries, *changes]
-        ((lost, stale),) = await self._call("commit_turns", arguments, outputs=2, size=size)
+        ((lost, stale),) = await self._call("commit_batch", arguments, outputs=2, size=size)
         outcomes = [Outcome.DONE] * len(calls)
         for number in stale or ():
             outcomes[number] = Outcome.STALE
@@ -141,7 +166,13 @@ class PostgresBackend(Backend):
         return outcomes
 
     async def _send_reads(self, calls: Sequence[Read], size: int) -> list[list[Document | None]]:
-        return arrays.documents(calls, await self._select("read", arrays.load_columns(calls)[1:]))
+        first, *rows = await self._select("read_documents", arrays.load_columns(calls)[1:])
+        self._read_from = first["updated"]
+        return arrays.documents(calls, rows)
+
+    async def _send_confirmations(self, calls: Sequence[None], size: int) -> list[int]:
+        ((server,),) = await self._call("confirm", [], outputs=1)
+        return [server] * len(calls)
 
     async def _send_releases(self, calls: Sequence[tuple[Lease, Locks]], size: int) -> list[None]:
         rows = [

@@ -1,20 +1,20 @@
-"""A few connections, on which a statement is one round trip, in bounded time, with our errors.
+"""A few connections to the primary, on which every call ends in bounded time.
 
-asyncpg's own pool resets a connection after each use, which is a second round trip, and its
-timeouts go on to wait for the server to confirm a cancellation.
+asyncpg's own pool forgets prepared statements at each release. Behind a pooler, where the driver's
+cache must be off, that would make every call two round trips.
 """
 
 import asyncio
-import ssl
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 import asyncpg
-from asyncpg.prepared_stmt import PreparedStatement
 
 from turnstate.backends.contract import Disconnected, Password
-from turnstate.backends.postgres.address import Address
-from turnstate.errors import StorageError, StoreNotFound
+from turnstate.backends.postgres.address import Address, Host
+from turnstate.backends.postgres.failures import translate
+from turnstate.backends.postgres.link import Link
+from turnstate.errors import StorageError
 
 T = TypeVar("T")
 
@@ -22,65 +22,16 @@ IDLE_SECONDS = 120
 """A connection that was idle for longer is replaced: a firewall may have dropped it silently."""
 
 _BYTES_A_SECOND = 1_000_000
-# SQLSTATEs: conflicts, a lock timeout, a primary that became a standby, too many connections.
-_ROLLED_BACK = ("40001", "40P01", "55P03", "25006", "53300")
-_INTERRUPTED = ("08", "57", "25P03", "25P04", "40003")
-
-
-def routine_settings(schema: str) -> dict[str, str]:
-    """What the routines in `sql/` run under. reading.sql says why."""
-    return {
-        "search_path": f'"{schema}", pg_temp',
-        "enable_seqscan": "off",
-        "enable_bitmapscan": "off",
-        "plan_cache_mode": "force_generic_plan",
-        "jit": "off",
-        "lock_timeout": "8000",
-    }
-
-
-class Link:
-    """One connection, and the statements whose types it has learnt."""
-
-    def __init__(self, connection: "asyncpg.Connection[asyncpg.Record]", schema: str) -> None:
-        self.connection = connection
-        self._schema = schema
-        self.last_used = 0.0
-        self.sent = False
-        self._direct: bool | None = None
-        self._statements: dict[str, PreparedStatement[asyncpg.Record]] = {}
-
-    async def fetch(self, query: str, arguments: Sequence[Any] = ()) -> list[asyncpg.Record]:
-        statement = self._statements.get(query)
-        if statement is None:
-            # A pooler may swap the server's connection between any two transactions. An unnamed
-            # statement leaves nothing there: it is parsed again within each round trip.
-            name = f"turnstate_{len(self._statements)}" if await self.is_direct() else ""
-            statement = self._statements[query] = await self.connection.prepare(query, name=name)
-        self.sent = True
-        return await statement.fetch(*arguments)
-
-    async def is_direct(self) -> bool:
-        """A pooler greets its clients with a process id of its own making.
-
-        A session that is ours alone gets the routines' settings now, and not in each transaction.
-        """
-        if self._direct is None:
-            settings = routine_settings(self._schema) | {"turnstate.schema": f'"{self._schema}"'}
-            calls = (f"set_config('{name}', '{value}', false)" for name, value in settings.items())
-            pid = self.connection.get_server_pid()
-            same = f"select {', '.join(calls)} where pg_backend_pid() = {pid}"
-            self._direct = await self.connection.execute(same) == "SELECT 1"
-        return self._direct
 
 
 class Pool:
     def __init__(self, address: Address, password: Password | None) -> None:
-        self.address = address
+        self._address = address
         self._password = password
+        self._hosts = list(address.hosts)  # in the order in which to try them
         self._room = asyncio.Semaphore(address.pool_size)
         self._idle: list[Link] = []
-        self._open: set[Link] = set()
+        self._open: dict[Link, Host] = {}
         self._closed = False
 
     async def fetch(self, query: str, arguments: Sequence[Any], size: int = 0) -> list[Any]:
@@ -89,9 +40,10 @@ class Pool:
 
     async def use(self, work: Callable[[Link], Awaitable[T]], size: int = 0) -> T:
         loop = asyncio.get_running_loop()
-        seconds = self.address.command_timeout + size / _BYTES_A_SECOND
         link = await self._acquire(loop)
-        link.sent = False
+        link.sent, host = False, self._open[link]
+        # The driver's own timeout goes on to wait for the server to confirm a cancellation.
+        seconds = self._address.command_timeout + size / _BYTES_A_SECOND
         timer = loop.call_later(seconds, link.connection.terminate)
         try:
             result = await work(link)
@@ -100,8 +52,8 @@ class Pool:
             self.discard(link)
             if isinstance(error, StorageError) or not isinstance(error, Exception):
                 raise
-            late = lost and loop.time() >= timer.when() - 0.02
-            failure = self._translate(TimeoutError() if late else error, link.sent, lost)
+            cause = TimeoutError() if lost and loop.time() >= timer.when() - 0.02 else error
+            failure = translate(cause, self._address.location, sent=link.sent, lost=lost)
         else:
             link.last_used = loop.time()
             self._idle.append(link)
@@ -110,31 +62,30 @@ class Pool:
             timer.cancel()
             self._room.release()
         if isinstance(failure, Disconnected):
-            # The others have most likely gone the same way, and each would cost a try to find out.
-            while self._idle:
-                self.discard(self._idle.pop())
+            self._give_up(host)
         raise failure  # out here, so that the driver's error and its details are not chained to it
 
     async def connect(self) -> Link:
         """A new connection, for the caller alone. It is closed with the pool, or by `discard`."""
-        arguments: dict[str, Any] = self.address.arguments | {"password": self._password}
-        try:
-            connection = await asyncpg.connect(
-                **arguments, timeout=self.address.connect_timeout, statement_cache_size=0
-            )
-        except Exception as error:
-            failure = self._translate(error, sent=False, lost=False)
-        else:
-            link = Link(connection, self.address.schema)
-            self._open.add(link)
-            if not self._closed:
-                return link
-            self.discard(link)
-            failure = self.closed_error()
-        raise failure
+        arguments = self._address.arguments()
+        if self._password:
+            arguments["password"] = await self._ask(self._password)
+        failures = []
+        for host in list(self._hosts):  # as in libpq, each has the whole timeout
+            try:
+                async with asyncio.timeout(self._address.connect_timeout):
+                    return await self._connect_to(host, arguments)
+            except StorageError:
+                raise
+            except Exception as error:
+                failures.append(translate(error, self._address.location))
+            if not isinstance(failures[-1], Disconnected):
+                raise failures[-1]
+            self._give_up(host)
+        raise Disconnected(" ".join(dict.fromkeys(map(str, failures))), maybe_applied=False)
 
     def discard(self, link: Link) -> None:
-        self._open.discard(link)
+        self._open.pop(link, None)
         link.connection.terminate()
 
     def close(self) -> None:
@@ -144,17 +95,52 @@ class Pool:
             self.discard(link)
 
     def closed_error(self) -> StorageError:
-        return StorageError(f"The store at {self.address.location} was closed.")
+        return StorageError(f"The store at {self._address.location} was closed.")
+
+    async def _ask(self, password: Password) -> str:
+        try:
+            async with asyncio.timeout(self._address.connect_timeout):
+                answer: object = await password()
+        except Exception as error:  # its text may hold a secret
+            what = f"failed with {type(error).__name__}"
+        else:
+            if isinstance(answer, str):
+                return answer
+            what = f"gave {type(answer).__name__}, not str"
+        where = self._address.location
+        raise Disconnected(f"The password function for {where} {what}.", maybe_applied=False)
+
+    async def _connect_to(self, host: Host, arguments: dict[str, Any]) -> Link:
+        seconds = self._address.connect_timeout
+        connection = await asyncpg.connect(
+            host=host[0], port=host[1], timeout=seconds, statement_cache_size=0, **arguments
+        )
+        self._open[link := Link(connection)] = host
+        try:
+            await link.set_up(self._address.schema)
+            if self._closed:
+                raise self.closed_error()
+        except BaseException:
+            self.discard(link)
+            raise
+        return link
+
+    def _give_up(self, host: Host) -> None:
+        """Try it last from now on. Its other connections would each cost a try to find out."""
+        self._hosts.sort(key=lambda each: each == host)
+        for link in [link for link in self._idle if self._open.get(link) == host]:
+            self._idle.remove(link)
+            self.discard(link)
 
     async def _acquire(self, loop: asyncio.AbstractEventLoop) -> Link:
         if not self._room.locked():
             await self._room.acquire()
         else:
             try:
-                async with asyncio.timeout(self.address.command_timeout):
+                async with asyncio.timeout(self._address.command_timeout):
                     await self._room.acquire()
             except TimeoutError as error:
-                raise self._translate(error, sent=False, lost=False) from None
+                raise translate(error, self._address.location) from None
         try:
             if self._closed:
                 raise self.closed_error()
@@ -169,33 +155,3 @@ class Pool:
         except BaseException:
             self._room.release()
             raise
-
-    def _translate(self, error: Exception, sent: bool, lost: bool) -> StorageError:
-        where = f"PostgreSQL at {self.address.location}"
-        if isinstance(error, TimeoutError):
-            return Disconnected(f"{where} did not answer in time.", maybe_applied=sent)
-        if isinstance(error, ssl.SSLCertVerificationError):
-            return StorageError(
-                f"The certificate of {where} is not trusted: {error.verify_message}. "
-                "Name its authority's file in the URL, with sslrootcert=."
-            )
-        if isinstance(error, asyncpg.PostgresError) and not isinstance(error, asyncpg.DataError):
-            # Only the first line: the details can quote a row.
-            state, said = error.sqlstate or "", str(error).partition("\n")[0]
-            if state.startswith(_ROLLED_BACK):
-                return Disconnected(f"{where} is not ready: {said}.", maybe_applied=False)
-            if lost or state.startswith(_INTERRUPTED):
-                return Disconnected(f"{where} broke off: {said}.", maybe_applied=sent)
-            kind = StoreNotFound if state == "3D000" else StorageError
-            return kind(f"{where} refused: {said} (SQLSTATE {state}).")
-        if isinstance(error, ConnectionError) and "rejected SSL" in str(error):
-            return StorageError(f"{where} does not offer SSL, which the URL asks for.")
-        if isinstance(error, asyncpg.ClientConfigurationError):
-            return StorageError(f"The settings for {where} are not valid: {error}")
-        if isinstance(error, OSError | asyncpg.TargetServerAttributeNotMatched):
-            why = str(error).rstrip(".")
-            return Disconnected(f"{where} cannot be reached: {why}.", maybe_applied=sent)
-        # What is left may quote an argument, so only its kind is told.
-        if lost or isinstance(error, asyncpg.InternalClientError):
-            return Disconnected(f"{where} broke off ({type(error).__name__}).", maybe_applied=sent)
-        return StorageError(f"A call to {where} failed with {type(error).__name__}.")

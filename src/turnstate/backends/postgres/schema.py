@@ -1,16 +1,23 @@
 """Finds the store's schema, and creates or migrates it."""
 
 import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from importlib.resources import files
 
 import asyncpg
 
-from turnstate.backends.contract import DEAD_LEASE_SECONDS, FORMAT, RESERVATION_SECONDS
+from turnstate.backends.contract import DEAD_LEASE_SECONDS, RESERVATION_SECONDS
+from turnstate.backends.migrations import migrate
 from turnstate.backends.postgres.address import Address
 from turnstate.backends.postgres.batching import MOST_LOCKS
-from turnstate.backends.postgres.pool import Link, routine_settings
+from turnstate.backends.postgres.link import Link, routine_settings
 from turnstate.backends.postgres.wakeups import CHANNEL
 from turnstate.errors import StorageError, StoreNotFound
+
+STEPS = ["format_1", "format_2"]
+_ROUTINES = ["reading", "writing", "leasing"]
+"""Made anew with the last step, so a change to one of them needs a new step."""
 
 _OLDEST_SERVER = 14
 _LOCK_CLASS = int.from_bytes(b"turn")
@@ -23,63 +30,91 @@ from pg_namespace n where nspname = $1::text
 """
 
 
-async def prepare_schema(link: Link, address: Address, *, create: bool) -> None:
+class Schema:
     """After an error the link is discarded, which rolls back whatever was begun here."""
-    connection, schema = link.connection, f'"{address.schema}"'
-    if connection.get_server_version().major < _OLDEST_SERVER:
-        raise StorageError(f"{address.location} needs PostgreSQL {_OLDEST_SERVER} or later.")
-    found, ready = await _inspect(link, address)
-    if ready:
-        return
-    if not found and not create:
-        raise StoreNotFound(f"There is no store at {address.location}.")
 
-    await connection.execute(
-        f"""begin isolation level read committed;
-        set local idle_in_transaction_session_timeout = '5s';
-        set local synchronous_commit = on;
-        select pg_advisory_xact_lock({_LOCK_CLASS + 1}, hashtext('{address.schema}'));
-        set local search_path = {schema}, pg_temp"""
-    )
-    found, ready = await _inspect(link, address)
-    try:
-        if found is None:
-            await connection.execute(f"create schema {schema}")
-        if not ready:
-            steps = [f"format_{number}" for number in range((found or 0) + 1, FORMAT + 1)]
-            steps += ["reading", "writing", "leasing"]
-            script = "".join(_script(name, schema) for name in steps)
-            script += f"update turnstate_format set format = {FORMAT}, schema = '{address.schema}'"
-            await connection.execute(script)
-    except (asyncpg.InsufficientPrivilegeError, asyncpg.InvalidSchemaNameError):
-        raise StorageError(
-            f"This role may not set up the store at {address.location}. Have an administrator "
-            f"run CREATE SCHEMA {schema} AUTHORIZATION <role>, or make it that schema's owner."
-        ) from None
-    await connection.execute("commit")
+    def __init__(self, link: Link, address: Address) -> None:
+        self._link = link
+        self._execute = link.connection.execute
+        self._location = address.location
+        self._name = address.schema
+        self._quoted = f'"{address.schema}"'
+        self._exists = False
+        self._format = 0
+        self._routines_for: object = None
 
+    async def prepare(self, *, create: bool) -> None:
+        if self._link.connection.get_server_version().major < _OLDEST_SERVER:
+            raise StorageError(f"{self._location} needs PostgreSQL {_OLDEST_SERVER} or later.")
 
-async def _inspect(link: Link, address: Address) -> tuple[int | None, bool]:
-    """The stored format (None without a schema, zero in an empty one), and if it can be used."""
-    rows = await link.fetch(_INSPECT, [address.schema])
-    if not rows:
-        return None, False
-    ours, occupied = rows[0]
-    if not occupied:
-        return 0, False
-    rows = await link.fetch(f'select * from "{address.schema}".turnstate_format') if ours else []
-    found = rows[0].get("format") if len(rows) == 1 else None
-    if not isinstance(found, int) or found < 1:
-        raise StorageError(
-            f"The schema at {address.location} holds something that is not a turnstate store, "
-            "and was left as it is. Name another in the URL, with schema=."
+        async def number() -> int:
+            await self._inspect()
+            if not self._format and not create:
+                raise StoreNotFound(f"There is no store at {self._location}.")
+            return self._format
+
+        what = f"The store at {self._location}"
+        try:
+            await migrate(what, STEPS, number=number, lock=self._locked, apply=self._apply)
+            if self._routines_for != self._name:  # the schema was renamed
+                async with self._locked():
+                    await self._make_routines()
+        except (asyncpg.InsufficientPrivilegeError, asyncpg.InvalidSchemaNameError):
+            problem = "this role may not do that"
+            advice = (
+                "Open it once as the role that owns its tables, as with `turnstate stats URL`."
+                if self._format
+                else f"Have an administrator run CREATE SCHEMA {self._quoted} AUTHORIZATION "
+                "<role>, or make it that schema's owner."
+            )
+        except asyncpg.ReadOnlySQLTransactionError:
+            problem, advice = "this server is read-only", "Open it once on the primary."
+        else:
+            return
+        need = "migrated" if self._format else "set up"
+        raise StorageError(f"{what} has to be {need}, and {problem}. {advice}")
+
+    async def _inspect(self) -> None:
+        rows = await self._link.fetch(_INSPECT, [self._name])
+        self._exists, self._format = bool(rows), 0
+        ours, occupied = rows[0] if rows else (False, False)
+        if not occupied:
+            return
+        query = f"select * from {self._quoted}.turnstate_format"
+        rows = await self._link.fetch(query) if ours else []
+        found = rows[0].get("format") if len(rows) == 1 else None
+        if not isinstance(found, int) or found < 1:
+            raise StorageError(
+                f"The schema at {self._location} holds something that is not a turnstate store, "
+                "and was left as it is. Name another in the URL, with schema=."
+            )
+        self._format, self._routines_for = found, rows[0].get("schema")
+
+    @asynccontextmanager
+    async def _locked(self) -> AsyncIterator[None]:
+        await self._execute(
+            f"""begin isolation level read committed;
+            set local idle_in_transaction_session_timeout = '5s';
+            set local lock_timeout = '8s';
+            set local synchronous_commit = on;
+            select pg_advisory_xact_lock({_LOCK_CLASS + 1}, hashtext('{self._name}'));
+            set local search_path = {self._quoted}, pg_temp"""
         )
-    if found > FORMAT:
-        raise StorageError(
-            f"The store at {address.location} has format {found}, which is newer than this "
-            f"turnstate's {FORMAT}. Upgrade turnstate."
-        )
-    return found, found == FORMAT and rows[0].get("schema") == address.schema
+        yield
+        await self._execute("commit")
+
+    async def _apply(self, number: int, step: str) -> None:
+        if not self._exists:
+            await self._execute(f"create schema {self._quoted}")
+        await self._execute(_script(step, self._quoted))
+        if number > 1:  # the first step stores its own number
+            await self._execute(f"update turnstate_format set format = {number}")
+        if number == len(STEPS):
+            await self._make_routines()
+
+    async def _make_routines(self) -> None:
+        script = "".join(_script(name, self._quoted) for name in _ROUTINES)
+        await self._execute(f"{script} update turnstate_format set schema = '{self._name}'")
 
 
 def _script(name: str, schema: str) -> str:

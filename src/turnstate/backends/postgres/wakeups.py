@@ -60,7 +60,7 @@ class Wakeups:
             timer = asyncio.get_running_loop().call_later(IDLE_SECONDS, connection.terminate)
             try:
                 # LISTEN would stay behind on a pooler's connection, for other clients to hear.
-                self._behind_pooler = not await link.is_direct()
+                self._behind_pooler = not link.direct
                 if not self._behind_pooler:
                     await connection.add_listener(CHANNEL, self._notified)
                     for lock in self._watchers:  # they may have missed their release

@@ -108,13 +108,13 @@ begin
 end $$;
 
 -- `claim`, and then `load` for the calls that were not refused. `busy` is null if all were free.
-create or replace procedure begin_turns(
+create or replace procedure begin_batch(
     sorted_locks bigint[], calls integer[], locks bigint[], namespaces bytea[], names bytea[],
     tokens bytea[], seconds float8[], waited float8[], insist boolean[],
     load_calls integer[], load_namespaces bytea[], load_names bytea[], knowns bytea[],
     first_spans integer[], first_keys integer[], last_keys integer[],
     lows bytea[], highs bytea[], limits bigint[],
-    out busy integer[],
+    out server bigint, out busy integer[],
     out loads integer[], out keys bytea[], out vals bytea[], out updateds bigint[],
     out expiries bigint[]
 ) language plpgsql as $$
@@ -159,6 +159,7 @@ begin
         load_namespaces, load_names, knowns, first_spans, first_keys, last_keys,
         lows, highs, limits, now
     ) l;
+    server := server();
     commit;
 end $$;
 

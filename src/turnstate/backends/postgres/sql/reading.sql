@@ -8,6 +8,10 @@
 create or replace function clock() returns float8
 return date_part('epoch', clock_timestamp());
 
+-- Differs after a restart, and from one server to another.
+create or replace function server() returns bigint stable
+return (date_part('epoch', pg_postmaster_start_time()) * 1e6)::bigint;
+
 create or replace function is_expired(expires bigint, held_until float8, now float8)
 returns boolean immutable
 return expires is not null and expires <= (now * 1e6)::bigint and held_until <= now;
@@ -49,7 +53,8 @@ begin atomic
     ) found;
 end;
 
-create or replace function read(
+-- `load`, after a row that says which server answered.
+create or replace function read_documents(
     namespaces bytea[], names bytea[], knowns bytea[],
     first_spans integer[], first_keys integer[], last_keys integer[],
     lows bytea[], highs bytea[], limits bigint[]
@@ -58,12 +63,14 @@ language plpgsql stable :planner_settings as $$
 declare
     now float8 := clock();
 begin
-    return query select * from load(
+    return query select 0, null::bytea, null::bytea, server(), null::bigint
+    union all
+    select * from load(
         namespaces, names, knowns, first_spans, first_keys, last_keys, lows, highs, limits, now
     );
 end $$;
 
-create or replace function recent(
+create or replace function list_recent(
     in_namespace bytea, with_tag bytea, before_updated bigint, before_name bytea, most bigint
 ) returns table (name bytea, stamp bytea, head bytea, updated bigint, expires bigint)
 language plpgsql stable :planner_settings set enable_sort = off as $$
@@ -121,8 +128,9 @@ begin
     end if;
 end $$;
 
-create or replace function scan(in_namespace bytea, with_tag bytea, after_name bytea, most bigint)
-returns table (name bytea, stamp bytea, head bytea, updated bigint, expires bigint)
+create or replace function list_by_name(
+    in_namespace bytea, with_tag bytea, after_name bytea, most bigint
+) returns table (name bytea, stamp bytea, head bytea, updated bigint, expires bigint)
 language plpgsql stable :planner_settings set enable_sort = off as $$
 declare
     now float8 := clock();

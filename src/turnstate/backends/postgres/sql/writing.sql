@@ -40,6 +40,10 @@ begin
     return clock();
 end $$;
 
+-- Logical replication copies no sequence. With the second in it, an id is new on a subscriber too.
+create or replace function new_id(now float8) returns bigint
+return (now::bigint << 30) + nextval('document_ids') % (1 << 30);
+
 -- Deletes a document. Its row stays if a lease or a reservation is on it.
 create or replace function drop_document(in_namespace bytea, of_name bytea, of_id bigint)
 returns void language plpgsql as $$
@@ -54,7 +58,7 @@ end $$;
 
 -- An entry's token is null outside the lease, and its `expect` is null if it is not written.
 -- No name comes twice. `lost` and `stale` list the calls that changed nothing, or are null.
-create or replace procedure commit_turns(
+create or replace procedure commit_batch(
     sorted_locks bigint[], calls integer[], locks bigint[], namespaces bytea[], names bytea[],
     tokens bytea[], releasing boolean[],
     expects bytea[], stamps bytea[], heads bytea[], updateds bigint[], expiries bigint[],
@@ -90,7 +94,7 @@ begin
 
             -- With nobody waiting, this also releases.
             update documents
-            set id = coalesce(id, nextval('document_ids')), stamp = stamps[n], head = heads[n],
+            set id = coalesce(id, new_id(now)), stamp = stamps[n], head = heads[n],
                 updated = updateds[n], expires = expiries[n],
                 holder = case when wanted or waiter is not null or not releasing[n] then holder end,
                 held_until = case
@@ -113,7 +117,7 @@ begin
                 elsif stamps[n] <> '' then
                     insert into documents (id, lock, namespace, name, stamp, head, updated, expires)
                     values (
-                        nextval('document_ids'), locks[n], namespaces[n], names[n],
+                        new_id(now), locks[n], namespaces[n], names[n],
                         stamps[n], heads[n], updateds[n], expiries[n]
                     )
                     returning id into written;
@@ -157,6 +161,22 @@ begin
             end if;
         end loop;
     end if;
+    commit;
+end $$;
+
+-- Waits until the synchronous standbys have all that this server shows. After a restart or a
+-- cancelled wait, it shows commits that they lack. Only a transaction that wrote waits for them.
+create or replace procedure confirm(out server bigint) language plpgsql as $$
+begin
+    if current_setting('transaction_isolation') <> 'read committed' then
+        call :schema.start_read_committed();
+    end if;
+    perform :schema.enter('{}', durable => true);
+    if current_setting('synchronous_standby_names') <> '' then
+        insert into cells values (0, int4send(pg_backend_pid()), '');
+        delete from cells where document = 0 and key = int4send(pg_backend_pid());
+    end if;
+    server := server();
     commit;
 end $$;
 
