@@ -4,6 +4,7 @@ import asyncio
 import os
 import random
 import signal
+import subprocess
 import traceback
 
 import asyncpg
@@ -138,6 +139,99 @@ async def test_an_older_format_is_migrated_once(postgres_url, connect, monkeypat
     monkeypatch.setattr(schema, "_script", lambda n, s: step if n == new else script(n, s))
     backends = await asyncio.gather(*(connect(postgres_url) for _ in range(4)))
     assert await count(backends[0], b"a") == 10
+
+
+async def make_format_1(url, connection):
+    """A store of release 0.1, with one document and stand-ins for the routines that it calls."""
+    name = schema_of(url)
+    await connection.execute(
+        f"""create schema {name}; set search_path = {name};
+        {schema._script("format_1", name)}
+        update turnstate_format set schema = '{name}';
+        insert into documents (id, lock, namespace, name, stamp, head)
+            values (nextval('document_ids'), 0, 'namespace', 'a', 's', '7');
+        insert into cells values (1, 'old', 'words');
+        analyze cells;
+        create function read(bytea[]) returns int return 1;
+        create procedure commit_turns(bigint[]) begin atomic end;
+        reset search_path"""
+    )
+
+
+def definitions(server, url):
+    command = [server.binaries / "pg_dump", "-s", "-n", schema_of(url), server.url()]
+    dump = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    return [line for line in dump.replace(schema_of(url), "S").splitlines() if line[:1] != "\\"]
+
+
+async def test_a_migration_that_was_killed_halfway_ends_equal_to_a_fresh_store(
+    postgres_url, postgres_server, outsider, connect
+):
+    name, fresh = schema_of(postgres_url), postgres_server.new_url()
+    await make_format_1(postgres_url, outsider)
+    waiting = f"from pg_stat_activity where application_name = '{name}' and wait_event = 'relation'"
+    async with outsider.transaction():
+        await outsider.execute(f"select from {name}.cells")
+        killed = asyncio.create_task(connect(f"{postgres_url}&application_name={name}"))
+        await until(postgres_server, f"bool_or(pg_terminate_backend(pid)) {waiting}")
+        with pytest.raises(Disconnected):
+            await killed
+    assert await outsider.fetchval(f"select format from {name}.turnstate_format") == 1
+    backend = await connect(postgres_url, create=False)
+    await turn(backend, b"a", b"b")
+    (found,) = await backend.read(N, [Load(b"a", ALL)])
+    assert (found.head, found.cells) == (b"8", {b"old": b"words", b"key": b"value"})
+    await connect(fresh)
+    assert definitions(postgres_server, postgres_url) == definitions(postgres_server, fresh)
+
+
+async def test_the_catalog_keeps_no_sample_of_values(postgres_url, outsider, connect):
+    await make_format_1(postgres_url, outsider)
+    name = schema_of(postgres_url)
+    sampled = f"select attname from pg_stats where schemaname = '{name}' and attname = 'value'"
+    assert await outsider.fetch(sampled)
+    await connect(postgres_url)
+    await outsider.execute(f"analyze {name}.cells")
+    assert not await outsider.fetch(sampled)
+
+
+async def test_whoever_cannot_migrate_is_told_who_can(
+    postgres_url, postgres_server, outsider, connect
+):
+    await make_format_1(postgres_url, outsider)
+    name = schema_of(postgres_url)
+    postgres_server.sql(
+        f"""create role clerk login password 'clerk'; grant usage on schema {name} to clerk;
+        grant select, insert, update, delete on all tables in schema {name} to clerk;
+        grant usage on all sequences in schema {name} to clerk"""
+    )
+    clerk = f"{postgres_url}&user=clerk&password=clerk"
+    with pytest.raises(StorageError, match="role that owns its tables"):
+        await connect(clerk)
+    with pytest.raises(StorageError, match="once on the primary"):
+        await connect(f"{postgres_url}&options=-c%20default_transaction_read_only%3Don")
+    await connect(postgres_url)
+    await turn(await connect(clerk), b"a", b"b")
+
+
+async def test_a_database_that_publishes_all_tables_takes_a_store(postgres_server, connect):
+    postgres_server.sql("create database published owner turnstate")
+    postgres_server.sql("create publication everything for all tables", database="published")
+    backend = await connect(postgres_server.url("published"))
+    await turn(backend, b"a")
+    (found,) = await backend.read(N, [Load(b"a")])
+    await backend.commit(UNHELD, [Write(b"a", found.stamp, b"")], release=False)
+    assert await count(backend, b"a") == 0
+
+
+async def test_a_subscribers_unused_sequence_gives_no_document_anothers_cells(
+    postgres_url, outsider, connect
+):
+    await make_format_1(postgres_url, outsider)
+    backend = await connect(postgres_url)
+    await outsider.execute(f"alter sequence {schema_of(postgres_url)}.document_ids restart")
+    await turn(backend, b"b")
+    assert (await backend.read(N, [Load(b"b", ALL)]))[0].cells == {b"key": b"value"}
 
 
 async def test_a_role_needs_only_to_own_an_empty_schema(postgres_url, postgres_server, connect):

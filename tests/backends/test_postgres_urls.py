@@ -1,5 +1,6 @@
 """PostgreSQL URLs as people are handed them, and errors that keep the password to themselves."""
 
+import asyncio
 import shutil
 import subprocess
 import traceback
@@ -118,6 +119,11 @@ async def test_channel_binding_is_met_by_verifying_the_certificate(monkeypatch):
         await use(url + f"&channel_binding=require&sslrootcert={data}/server.crt")
         monkeypatch.setenv("SSL_CERT_FILE", f"{data}/server.crt")
         await use(url + "&channel_binding=require")
+        monkeypatch.setenv("PGSSLROOTCERT", "system")
+        await use(server.new_url())
+        monkeypatch.delenv("SSL_CERT_FILE")
+        with pytest.raises(StorageError, match="not trusted"):
+            await use(server.new_url())
 
 
 @pytest.mark.parametrize(
@@ -133,3 +139,65 @@ async def test_a_parameter_overrides_that_part_of_the_url_as_in_libpq(postgres_s
     await use(
         template.format(role=ROLE, password=PASSWORD, database=DATABASE, port=port) + "&schema=x"
     )
+
+
+@pytest.mark.parametrize(
+    "setting",
+    ["PGCHANNELBINDING=require", "PGSSLROOTCERT=system", "PGREQUIRESSL=1", "PGSSLMODE=require"],
+)
+async def test_a_variable_that_asks_for_tls_never_gets_plain_text(
+    postgres_url, monkeypatch, setting
+):
+    monkeypatch.setenv(*setting.split("="))
+    with pytest.raises(StorageError, match="does not offer SSL"):
+        await use(postgres_url)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    ["PGGSSENCMODE=require", "PGREQUIREAUTH=md5", "PGHOSTADDR=127.0.0.1", "PGSSLMODE=yes"],
+)
+def test_a_variable_that_cannot_be_honoured_is_refused_by_name(monkeypatch, setting):
+    monkeypatch.setenv(*setting.split("="))
+    with pytest.raises(ValueError, match=setting.partition("=")[0]):
+        PostgresBackend("postgresql://bot@127.0.0.1/db")
+
+
+async def test_the_url_outranks_a_service_and_that_the_variables(
+    postgres_server, monkeypatch, tmp_path
+):
+    lines = ["[bot]", "host=127.0.0.1", f"  port={postgres_server.port}", "dbname=absent"]
+    (tmp_path / "services").write_text("\r\n".join(lines), encoding="utf-8-sig")
+    monkeypatch.setenv("PGSERVICEFILE", str(tmp_path / "services"))
+    for name, value in {"SERVICE": "bot", "PORT": "x", "USER": ROLE, "PASSWORD": PASSWORD}.items():
+        monkeypatch.setenv(f"PG{name}", value)
+    await use(f"postgresql:///{DATABASE}?schema=served")
+    monkeypatch.setenv("PGOPTIONS", "-c default_transaction_read_only=on")
+    with pytest.raises(StorageError, match="read-only"):
+        await use(f"postgresql:///{DATABASE}?schema=unserved")
+    with pytest.raises(ValueError, match="'other' is not defined"):
+        PostgresBackend("postgresql://?service=other")
+
+
+async def test_each_new_connection_asks_for_the_password(postgres_server):
+    postgres_server.sql("create role brief login password 'first' in role turnstate")
+    answers = ["first", KeyError("hunter2"), "second"]
+
+    async def password():
+        if isinstance(answer := answers.pop(0), Exception):
+            raise answer
+        return answer
+
+    backend = PostgresBackend(postgres_server.new_url() + "&user=brief", password=password)
+    try:
+        await backend.connect(create=True)
+        postgres_server.sql("alter role brief password 'second'")
+        ours = "from pg_stat_activity where usename = 'brief'"
+        drop = f"select pg_terminate_backend(pid, 30000) {ours}"
+        await asyncio.to_thread(postgres_server.sql, drop)  # meanwhile the driver sees it go
+        with pytest.raises(Disconnected, match="password function") as caught:
+            await backend.read(b"n", [])
+        assert "hunter2" not in everything_in(caught.value)
+        assert await backend.read(b"n", [Load(b"absent")]) == [None]
+    finally:
+        await backend.close()

@@ -3,18 +3,20 @@
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from tests.support.postgres import PostgresServer
+from tests.support.postgres import PostgresPair, PostgresServer
 from tests.support.proxy import Proxy
 from tests.support.redis import RedisServer
 
 SERVERS = {"postgres": PostgresServer, "redis": RedisServer}
 BACKENDS = ["sqlite", *SERVERS]
+WITH_STANDBY = "postgres-standby"
 
 
 class Database(NamedTuple):
     url: str
     server: object = None
     proxy: Proxy | None = None
+    pair: PostgresPair | None = None
 
     @property
     def proxied_url(self):
@@ -25,6 +27,10 @@ class Database(NamedTuple):
 def private_database(backend, folder):
     if backend == "sqlite":
         yield Database(str(folder / "store.db"))
+        return
+    if backend == WITH_STANDBY:
+        with PostgresPair() as pair:
+            yield Database(f"{pair.new_url()}&connect_timeout=1&command_timeout=1", pair=pair)
         return
     with SERVERS[backend]() as server, Proxy(server.port) as proxy:
         yield Database(server.new_url(), server, proxy)

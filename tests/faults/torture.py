@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import turnstate
 from tests.faults import checker, workload
-from tests.faults.databases import BACKENDS, private_database
+from tests.faults.databases import BACKENDS, WITH_STANDBY, private_database
 from tests.faults.processes import CONTEXT, Processes, freeze, thaw
 
 WORKERS = 4
@@ -36,6 +36,15 @@ SERVER_FAULTS = {
     "delay_commit": 6,
     "crash_server": 1,
 }
+STANDBY_FAULTS = {
+    "kill_worker": 45,
+    "freeze_worker": 35,
+    "freeze_standby": 8,
+    "cancel_waits": 9,
+    "crash_and_promote": 1,
+    "freeze_and_promote": 1,
+    "restart_alone_and_promote": 1,
+}
 
 
 class Report(NamedTuple):
@@ -49,6 +58,7 @@ class Nemesis:
 
     def __init__(self, database, processes, folder, seed, keys, flaw):
         self._database, self._processes, self._rng = database, processes, random.Random(seed)
+        self._pair = database.pair
         issued, self._acknowledged = (CONTEXT.RawArray("q", WORKERS) for _ in range(2))
         self._worker = partial(
             workload.Worker,
@@ -65,6 +75,8 @@ class Nemesis:
     def run(self, faults, turns):
         """Spread the faults over the turns, with some turns between any two."""
         mix = Counter(SERVER_FAULTS if self._database.server else FILE_FAULTS)
+        if self._pair:
+            mix = Counter(STANDBY_FAULTS)
         # Every kind comes once at the start, so that a short run has them all.
         plan = self._rng.sample(list(mix), len(mix))
         while len(plan) < faults:
@@ -101,6 +113,44 @@ class Nemesis:
     def crash_server(self):
         self._database.server.crash()
         self._database.server.start()
+
+    def freeze_standby(self):
+        self._pair.standby.freeze()
+        time.sleep(FREEZE_SECONDS)
+        self._pair.standby.thaw()
+
+    def cancel_waits(self):
+        self._pair.standby.freeze()
+        self._until(self._cancel_waits)
+        self._pair.standby.thaw()
+
+    def crash_and_promote(self):
+        self._pair.primary.crash()
+        self._pair.promote()
+        self._pair.rebuild()
+
+    def freeze_and_promote(self):
+        """The old primary wakes up, and for a while there are two."""
+        self._pair.primary.freeze()
+        self._pair.promote()
+        time.sleep(1.5)  # past the workers' timeouts
+        self._pair.standby.thaw()
+        time.sleep(0.5)
+        self._pair.standby.crash()
+        self._pair.rebuild()
+
+    def restart_alone_and_promote(self):
+        """The primary shows commits that its standby never gets."""
+        self._pair.standby.crash()
+        self._until(self._cancel_waits)
+        self._pair.primary.crash()
+        self._pair.primary.start()
+        time.sleep(1)
+        self.crash_and_promote()
+
+    def _cancel_waits(self):
+        waiting = "from pg_stat_activity where wait_event = 'SyncRep'"
+        return self._pair.primary.sql(f"select pg_cancel_backend(pid) {waiting}")
 
     def _start(self, slot):
         # Half of the workers go round the proxy, which costs as much CPU as a worker does.
@@ -168,6 +218,14 @@ def torture(backend, folder, *, faults, turns, seed=0, keys=96, flaw=None):
             database.server.crash()
             database.server.start()
         records = checker.read_journals(folder.glob("*.journal"))
+        if database.pair:
+            database.pair.primary.crash()
+            database.pair.promote()
+            database.pair.rebuild()
+            for record in records:
+                # The others may have seen a commit that was never acknowledged, and then lost.
+                if record.get("outcome") != "acknowledged":
+                    record.pop("saw", None)
         message_of = cache(partial(workload.message, seed, keys))
         messages = {message_of(record["message"]) for record in records}
         lists, unreadable = asyncio.run(final_lists(database.url, messages))
@@ -177,13 +235,14 @@ def torture(backend, folder, *, faults, turns, seed=0, keys=96, flaw=None):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(prog="python -m tests.faults.torture", description=__doc__)
-    parser.add_argument("--backend", choices=BACKENDS, action="append", help="default: all")
+    every = [*BACKENDS, WITH_STANDBY]
+    parser.add_argument("--backend", choices=every, action="append", help="default: all")
     parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--turns", type=int, default=100_000, help="acknowledged turns, at least")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args(arguments)
     failed = False
-    for backend in options.backend or BACKENDS:
+    for backend in options.backend or every:
         folder, started = Path(tempfile.mkdtemp(prefix="turnstate-torture-")), time.monotonic()
         print(f"{backend}, seed {options.seed}, journals in {folder}", flush=True)
         report = torture(

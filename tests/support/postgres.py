@@ -21,6 +21,7 @@ HOW_TO_GET = (
     "or set TURNSTATE_TEST_POSTGRES_BIN to the folder that holds initdb"
 )
 ROLE, PASSWORD, DATABASE = "turnstate", "pg-test-s3cret", "turnstate"
+_ADMIN_PASSWORD = secrets.token_hex(12)
 
 
 def find_binaries():
@@ -90,6 +91,7 @@ class PostgresServer(Server):
     def stop(self):
         """Shut down cleanly. The data stays until the `with` block ends."""
         if self._process:
+            self.thaw()
             self._process.send_signal(signal.SIGINT)
             try:
                 self._process.wait(30)
@@ -104,6 +106,21 @@ class PostgresServer(Server):
         self._process = None
         while any(_state_and_parent(pid)[0] not in "ZX" for pid in pids):
             time.sleep(0.01)
+
+    def freeze(self):
+        self._signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self._signal(signal.SIGCONT)
+
+    def follow(self, primary):
+        """Throw this server's data away, and start it as a standby of `primary`."""
+        self.__exit__()
+        self.folder = Path(tempfile.mkdtemp(prefix="turnstate-postgres-"))
+        source = f"postgresql://postgres:{_ADMIN_PASSWORD}@127.0.0.1:{primary.port}"
+        command = [self.binaries / "pg_basebackup", "-D", "data", "-d", source, "-R", "--no-sync"]
+        subprocess.run([*command, "--checkpoint=fast"], check=True, **unprivileged(self.folder))
+        self.start()
 
     def url(self, database=DATABASE):
         """A URL for a role that owns the database and is no superuser."""
@@ -128,20 +145,21 @@ class PostgresServer(Server):
         command = [self.binaries / "initdb", "-D", "data", "-U", "postgres", "--no-sync"]
         command += ["--encoding=UTF8", "--locale=C", "--auth=trust"]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL, **unprivileged(self.folder))
-        (self.folder / "data" / "pg_hba.conf").write_text("host all all 127.0.0.1/32 md5\n")
+        (self.folder / "data" / "pg_hba.conf").write_text(
+            "host all all 127.0.0.1/32 md5\nhost replication all 127.0.0.1/32 md5\n"
+        )
         # md5 accepts SCRAM too. A password stored as md5 makes each login ten times cheaper.
         self.settings.setdefault("password_encryption", "md5")
-        self._admin_password = secrets.token_hex(12)
         subprocess.run(
             [self.binaries / "postgres", "--single", "-D", "data", "-F", "postgres"],
-            input=f"alter role postgres password '{self._admin_password}'\n".encode(),
+            input=f"alter role postgres password '{_ADMIN_PASSWORD}'\n".encode(),
             check=True,
             capture_output=True,
             **unprivileged(self.folder),
         )
 
     def _psql(self, statement, database, user):
-        password = self._admin_password if user == "postgres" else PASSWORD
+        password = _ADMIN_PASSWORD if user == "postgres" else PASSWORD
         command = [self.binaries / "psql", "-XqAtw", "-v", "ON_ERROR_STOP=1", "-c", statement]
         command += ["-h", "127.0.0.1", "-p", str(self.port), "-U", user, "-d", database]
         environment = {k: v for k, v in os.environ.items() if not k.startswith("PG")}
@@ -160,6 +178,37 @@ class PostgresServer(Server):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, number)
         return pids
+
+
+class PostgresPair(Server):
+    """A primary and its synchronous standby, which swap roles in a failover."""
+
+    def __init__(self, **settings):
+        settings = {"wal_retrieve_retry_interval": 100, "wal_keep_size": "256MB", **settings}
+        self.primary, self.standby = PostgresServer(**settings), PostgresServer(**settings)
+
+    def __exit__(self, *error):
+        self.primary.__exit__()
+        self.standby.__exit__()
+
+    def start(self):
+        self.primary.start()
+        self.primary.sql("alter system set synchronous_standby_names = '*'")
+        self.primary.sql("select pg_reload_conf()")
+        self.standby.follow(self.primary)
+
+    def new_url(self):
+        both = f":{self.primary.port},127.0.0.1:{self.standby.port}/"
+        return self.primary.new_url().replace(f":{self.primary.port}/", both)
+
+    def promote(self):
+        """The new primary's commits wait until `rebuild` has given it a standby."""
+        self.standby.start()
+        assert self.standby.sql("select pg_promote()") == "t"
+        self.primary, self.standby = self.standby, self.primary
+
+    def rebuild(self):
+        self.standby.follow(self.primary)
 
 
 def _state_and_parent(pid):
