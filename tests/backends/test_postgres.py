@@ -153,6 +153,7 @@ async def make_format_1(url, connection):
         insert into cells values (1, 'old', 'words');
         analyze cells;
         create function read(bytea[]) returns int return 1;
+        create function load() returns bytea return (select value from cells);
         create procedure commit_turns(bigint[]) begin atomic end;
         reset search_path"""
     )
