@@ -10,6 +10,7 @@ from tests.support.redis import RedisServer
 SERVERS = {"postgres": PostgresServer, "redis": RedisServer}
 BACKENDS = ["sqlite", *SERVERS]
 WITH_STANDBY = "postgres-standby"
+IMPATIENT = "&connect_timeout=1&command_timeout=1"
 
 
 class Database(NamedTuple):
@@ -30,7 +31,7 @@ def private_database(backend, folder):
         return
     if backend == WITH_STANDBY:
         with PostgresPair() as pair:
-            yield Database(f"{pair.new_url()}&connect_timeout=1&command_timeout=1", pair=pair)
+            yield Database(pair.new_url() + IMPATIENT, pair=pair)
         return
     with SERVERS[backend]() as server, Proxy(server.port) as proxy:
         yield Database(server.new_url(), server, proxy)

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import turnstate
 from tests.faults import checker, workload
-from tests.faults.databases import BACKENDS, WITH_STANDBY, private_database
+from tests.faults.databases import BACKENDS, IMPATIENT, WITH_STANDBY, private_database
 from tests.faults.processes import CONTEXT, Processes, freeze, thaw
 
 WORKERS = 4
@@ -228,7 +228,8 @@ def torture(backend, folder, *, faults, turns, seed=0, keys=96, flaw=None):
                     record.pop("saw", None)
         message_of = cache(partial(workload.message, seed, keys))
         messages = {message_of(record["message"]) for record in records}
-        lists, unreadable = asyncio.run(final_lists(database.url, messages))
+        url = database.url.removesuffix(IMPATIENT)
+        lists, unreadable = asyncio.run(final_lists(url, messages))
     findings = [*unreadable, *checker.check(records, lists, message_of)]
     return Report(struck, checker.outcomes(records), findings)
 

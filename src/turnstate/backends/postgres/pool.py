@@ -54,6 +54,8 @@ class Pool:
                 raise
             cause = TimeoutError() if lost and loop.time() >= timer.when() - 0.02 else error
             failure = translate(cause, self._address.location, sent=link.sent, lost=lost)
+            if isinstance(cause, TimeoutError | asyncpg.ReadOnlySQLTransactionError):
+                self._try_last(host)
         else:
             link.last_used = loop.time()
             self._idle.append(link)
@@ -62,7 +64,9 @@ class Pool:
             timer.cancel()
             self._room.release()
         if isinstance(failure, Disconnected):
-            self._give_up(host)
+            # The others have most likely gone the same way, and each would cost a try to find out.
+            while self._idle:
+                self.discard(self._idle.pop())
         raise failure  # out here, so that the driver's error and its details are not chained to it
 
     async def connect(self) -> Link:
@@ -81,7 +85,7 @@ class Pool:
                 failures.append(translate(error, self._address.location))
             if not isinstance(failures[-1], Disconnected):
                 raise failures[-1]
-            self._give_up(host)
+            self._try_last(host)
         raise Disconnected(" ".join(dict.fromkeys(map(str, failures))), maybe_applied=False)
 
     def discard(self, link: Link) -> None:
@@ -125,12 +129,8 @@ class Pool:
             raise
         return link
 
-    def _give_up(self, host: Host) -> None:
-        """Try it last from now on. Its other connections would each cost a try to find out."""
+    def _try_last(self, host: Host) -> None:
         self._hosts.sort(key=lambda each: each == host)
-        for link in [link for link in self._idle if self._open.get(link) == host]:
-            self._idle.remove(link)
-            self.discard(link)
 
     async def _acquire(self, loop: asyncio.AbstractEventLoop) -> Link:
         if not self._room.locked():
