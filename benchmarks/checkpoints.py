@@ -76,7 +76,8 @@ async def measure(folder, path, *, turns, own=False, durability=None):
     messages = [message for turn in played for message in turn]
     assert [m.content for m in state["messages"]] == [m["content"] or "" for m in messages]
     text = json.dumps(messages, ensure_ascii=False, separators=(",", ":"))
-    return Sizes(sum(p.stat().st_size for p in Path(folder).iterdir()), len(text.encode()), seconds)
+    files = [file for file in Path(folder).iterdir() if not file.name.endswith("-lock")]
+    return Sizes(sum(file.stat().st_size for file in files), len(text.encode()), seconds)
 
 
 async def main(path, turns, durability):

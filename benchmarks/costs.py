@@ -84,7 +84,7 @@ async def file_size(folder: Path) -> str:
         await asyncio.gather(*map(replay, range(len(CONVERSATIONS))))
     messages = [message for exchange in POOL for message in exchange]
     compact = len(json.dumps(messages, separators=(",", ":"), ensure_ascii=False).encode())
-    return f"{sum(file.stat().st_size for file in folder.glob('size.db*')) / compact:.2f} of it"
+    return f"{(folder / 'size.db').stat().st_size / compact:.2f} of it"
 
 
 def resident() -> int:

@@ -127,9 +127,9 @@ async def test_another_programs_log_is_not_recovered_for_it(path):
 async def test_a_newer_format_is_refused_untouched(path):
     async with connected(path):
         pass
-    sql(path, "PRAGMA user_version = 2")
+    sql(path, "PRAGMA user_version = 3")
     os.remove(f"{path}-lock")
-    await assert_refused_untouched(path, "newer format 2")
+    await assert_refused_untouched(path, "newer format 3")
 
 
 async def test_many_processes_open_a_new_file_together(path):
@@ -245,6 +245,38 @@ async def test_a_full_disk_fails_only_what_does_not_fit_and_leaves_nothing_held(
     assert error.startswith("StorageError") and "full" in error
     async with connected(path) as backend:
         assert await names_in(backend) == [b"before", b"beside", b"later"]
+
+
+def test_one_can_delete_on_a_full_disk_and_then_write_again(path):
+    script = """
+        import resource, turnstate
+        from turnstate.backends.sqlite.reserve import Reserve
+
+        def leave_free(size):  # no file can be written past this
+            resource.setrlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+        def spend(self, spend=Reserve.spend):
+            before = os.path.getsize(f"{path}-lock")
+            spend(self)
+            leave_free(before - os.path.getsize(f"{path}-lock"))
+
+        async def say(user, text):
+            async with store.turn(user, user=user) as turn:
+                turn.history.append({"role": "user", "content": text})
+
+        Reserve.spend = spend
+        async with turnstate.open(path) as store:
+            for user in ("ann", "bob"):
+                await say(user, os.urandom(10_000).hex())
+            await store.sweep()
+            leave_free(0)
+            print(await store.delete("ann"))
+            leave_free(0)
+            print((await store.erase_user("bob")).deleted)
+            leave_free(0)
+            await say("cy", os.urandom(10_000).hex())
+    """
+    assert run(path, script).split() == ["True", "['bob']"]
 
 
 @pytest.mark.parametrize("damage", ["overwritten", "cut short"])

@@ -5,14 +5,13 @@ import os
 import random
 import re
 import sqlite3
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import pytest
 
 from tests.support.sqlite import SPACE, add, bytes_beside, connected, delete, lease, process
 from turnstate.backends.contract import Load, Outcome, Span, Write
-from turnstate.backends.sqlite import checkpoint, opening, writer
-from turnstate.errors import StorageError
+from turnstate.backends.sqlite import checkpoint, opening, scrubber
 
 
 @pytest.fixture
@@ -122,7 +121,9 @@ async def test_a_scrub_reads_only_the_pages_that_changed_even_after_reopening(pa
         assert 0 < len(pages) < 20 < 1000 < os.path.getsize(path) / opening.PAGE_SIZE
 
 
-async def test_a_reader_elsewhere_delays_a_scrub_or_fails_it_aloud(path, monkeypatch):
+@pytest.mark.parametrize("reopened", [False, True])
+async def test_bytes_that_a_reader_keeps_are_reported_and_go_after_it(path, monkeypatch, reopened):
+    monkeypatch.setattr(scrubber, "READER_WAIT", 0.01)
     script = """
         db = sqlite3.connect(path, isolation_level=None)
         db.execute("BEGIN")
@@ -134,16 +135,14 @@ async def test_a_reader_elsewhere_delays_a_scrub_or_fails_it_aloud(path, monkeyp
         with process(path, script) as reader:
             assert reader.stdout.readline() == "1\n"
             await delete(backend, b"a")
-            with monkeypatch.context() as patch:
-                patch.setattr(writer, "PATIENCE", 0.1)
-                with pytest.raises(StorageError, match="a reader keeps its bytes"):
-                    await backend.scrub()
-
-            scrubbing = asyncio.create_task(backend.scrub())
+            assert await backend.scrub() is True
             await add(backend, b"meanwhile")
-            assert not scrubbing.done() and b"my secret" in bytes_beside(path)
-        await scrubbing
-        assert b"my secret" not in bytes_beside(path)
+            if reopened:
+                await backend.close()
+            assert b"my secret" in bytes_beside(path)
+        async with connected(path) if reopened else nullcontext(), asyncio.timeout(60):
+            while b"my secret" in bytes_beside(path):
+                await asyncio.sleep(0.05)
 
 
 async def test_a_sweep_scrubs_an_expired_document_that_a_turn_got_to_first(path):

@@ -63,7 +63,7 @@ async def test_renewals_take_few_statements_and_do_not_wait_for_slow_commits(pat
         statements.texts.clear()
         await backend.renew([one._replace(seconds=600) for one in held])
         assert not commits[-1].done()
-        assert sum("UPDATE leases" in text for text in statements.texts) < 5
+        assert sum("UPDATE slots" in text for text in statements.texts) < 5
         await asyncio.gather(*commits)
         names = [one.names[0] for one in held[::37]]
         assert await backend.begin(lease(*names), []) == Busy(names)

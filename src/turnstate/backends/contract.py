@@ -195,5 +195,8 @@ class Backend(ABC):
         Called before a commit that was only seen counts as done. It may raise `Disconnected`.
         """
 
-    async def scrub(self) -> None:  # noqa: B027 (optional)
-        """Remove deleted bytes from the backend's own files. Called after whatever forgets."""
+    async def scrub(self) -> bool | None:  # noqa: B027 (optional)
+        """Remove deleted bytes from the backend's own files. Called after whatever forgets.
+
+        True if some remain for now, as beside a long reader. The backend then removes them later.
+        """

@@ -67,6 +67,16 @@ def checkpoint(db: Connection, path: str, data: FileIO, notes: FileIO) -> Progre
     return Progress.BLOCKED if busy else Progress.UNFINISHED if resume else Progress.DONE
 
 
+def is_scrub_owed(notes: FileIO) -> bool:
+    notes.seek(_NOTE.size)
+    return notes.read(1) == b"\1"
+
+
+def note_scrub_owed(notes: FileIO, owed: bool) -> None:
+    """For whoever has the store open when the reader that is in the way has gone."""
+    _write(notes, _NOTE.size, bytes([owed]))
+
+
 def _pragma(db: Connection, name: str) -> int:
     [(value,)] = db.execute(f"PRAGMA {name}")
     return int(value)

@@ -17,7 +17,14 @@ from filelock import lock_descriptor, unlock_descriptor
 
 from turnstate.backends.contract import Disconnected
 from turnstate.backends.sqlite import handles, opening
-from turnstate.backends.sqlite.checkpoint import Progress, checkpoint
+from turnstate.backends.sqlite.checkpoint import (
+    MAX_PAGES,
+    Progress,
+    checkpoint,
+    is_scrub_owed,
+    note_scrub_owed,
+)
+from turnstate.backends.sqlite.reserve import Reserve
 from turnstate.errors import CorruptRecord, StorageError, StoreNotFound
 
 T = TypeVar("T")
@@ -46,6 +53,7 @@ class File:
         self._lock: FileIO | None = None
         self._data: FileIO | None = None
         self._log: FileIO | None = None
+        self._reserve: Reserve | None = None
         self._durable = True
         self._next_checkpoint = 0.0
         self.openings = 0
@@ -58,47 +66,94 @@ class File:
                     if not create:
                         raise StoreNotFound(f"There is no store at {self.path}.")
                     opening.create_empty(self.path)
-                self._open()
+                try:
+                    self._open()
+                except sqlite3.Error as error:
+                    if not _lacks_room(error):
+                        raise
+                    with opening.open_lock_file(self.path) as lock:
+                        Reserve(lock).spend()  # the log and its index need some room
+                    self._open()
             except (sqlite3.Error, OSError) as error:
                 raise self._explain(error) from error
 
     def read(self, work: Work[T]) -> T:
-        return self._use(lambda db: _transact(db, "BEGIN", work))
+        return self._use(lambda db: _look(db, work))
 
-    def write(self, work: Work[T], *, durable: bool) -> T:
-        def run(db: sqlite3.Connection) -> T:
-            logged = self._log_size()
-            if logged > opening.LOG_LIMIT and time.monotonic() >= self._next_checkpoint:
-                self._try_checkpoint(db)
+    def write(self, work: Work[T], *, durable: bool, adds: bool = False) -> T:
+        """Work that `adds` data may not grow the file into the space that deleting needs."""
+
+        def run(db: sqlite3.Connection, roomy: bool) -> T:
             if durable != self._durable:
                 # FULL syncs the log before any reader can see the transaction.
                 db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
                 self._durable = durable
-            return _transact(db, "BEGIN IMMEDIATE", work)
+            if roomy or not adds:
+                return _transact(db, work)
+            db.execute("PRAGMA max_page_count = 1")  # SQLite raises it to the present size
+            try:
+                return _transact(db, work)
+            finally:
+                db.execute(f"PRAGMA max_page_count = {MAX_PAGES}")
+
+        return self._change(run)
+
+    def take_step(self, number: int, step: str) -> None:
+        self._change(lambda db, _: opening.take_step(db, number, step))
+
+    def is_scrub_owed(self) -> bool:
+        return self._use(lambda _: self._lock is not None and is_scrub_owed(self._lock))
+
+    def scrub(self) -> Progress:
+        """Take a step towards files that have no deleted bytes."""
+
+        def run(db: sqlite3.Connection, roomy: bool) -> Progress:
+            assert self._lock is not None
+            note_scrub_owed(self._lock, True)
+            progress = self._empty_log(db)
+            note_scrub_owed(self._lock, progress is not Progress.DONE)
+            return progress
+
+        return self._change(run)
+
+    def _change(self, work: Callable[[sqlite3.Connection, bool], T]) -> T:
+        """Run it under the lock, told whether the reserve is whole. A full disk draws on that."""
+
+        def run(db: sqlite3.Connection) -> T:
+            assert self._reserve is not None and self._data is not None
+            logged = self._log_size()
+            limit = min(opening.LOG_LIMIT, self._reserve.most // 4)
+            if logged > limit and time.monotonic() >= self._next_checkpoint:
+                self._try_checkpoint(db)
+            needed = self._data.seek(0, os.SEEK_END) + 2 * logged
+            try:
+                return work(db, self._reserve.fill(needed))
+            except sqlite3.Error as error:
+                if not _lacks_room(error):
+                    raise
+            self._reserve.spend()
+            try:
+                self._try_empty_log(db)
+                return work(db, False)
+            finally:
+                self._try_empty_log(db)
+                self._reserve.fill(needed)  # before another program takes the space
 
         return self._use(lambda db: self._locked(db, run))
 
-    def make_room(self) -> None:
-        """Let the log start over, in case it could not grow."""
-        with suppress(Blocked, StorageError):
-            self._use(lambda db: self._locked(db, self._try_checkpoint))
+    def _empty_log(self, db: sqlite3.Connection) -> Progress:
+        progress = self._checkpoint(db)
+        # Cached pages still have what was wiped, and would bring it back. Other connections
+        # drop theirs when they see that the log has started over.
+        db.execute("PRAGMA shrink_memory")
+        if progress is Progress.BLOCKED:
+            return progress
+        [(busy, _, _)] = db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        return Progress.BLOCKED if busy else progress
 
-    def scrub(self) -> bool:
-        """Take a step towards files that have no deleted bytes. True once they have none."""
-
-        def run(db: sqlite3.Connection) -> bool:
-            if (progress := self._checkpoint(db)) is Progress.UNFINISHED:
-                return False
-            # Cached pages still have what was wiped, and would bring it back. Other connections
-            # drop theirs when they see that the log has started over.
-            db.execute("PRAGMA shrink_memory")
-            if progress is Progress.DONE:
-                [(busy, _, _)] = db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-                if not busy:
-                    return True
-            raise Blocked("the data is deleted, but a reader keeps its bytes in the files")
-
-        return self._use(lambda db: self._locked(db, run))
+    def _try_empty_log(self, db: sqlite3.Connection) -> None:
+        with suppress(sqlite3.Error, OSError, StorageError):
+            self._empty_log(db)
 
     def close(self) -> None:
         with _opening, self.guard:
@@ -143,6 +198,7 @@ class File:
             self.openings += 1
             ready = opening.is_ready(db, self.path)
             self._lock = opening.open_lock_file(self.path)
+            self._reserve = Reserve(self._lock)
             if not ready:
                 self._locked(db, opening.prepare)
                 opening.is_ready(db, self.path)  # this first read makes the log
@@ -206,8 +262,16 @@ class File:
         return StorageError(f"Cannot use {self.path}: {error}. {_ADVICE.get(code, '')}".strip())
 
 
-def _transact(db: sqlite3.Connection, begin: str, work: Work[T]) -> T:
-    db.execute(begin)
+def _look(db: sqlite3.Connection, work: Work[T]) -> T:
+    db.execute("BEGIN")
+    try:
+        return work(db)
+    finally:
+        db.rollback()
+
+
+def _transact(db: sqlite3.Connection, work: Work[T]) -> T:
+    db.execute("BEGIN IMMEDIATE")
     try:
         result = work(db)
         db.execute("COMMIT")
@@ -215,6 +279,14 @@ def _transact(db: sqlite3.Connection, begin: str, work: Work[T]) -> T:
         db.rollback()
         raise
     return result
+
+
+def _lacks_room(error: sqlite3.Error) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) in (
+        sqlite3.SQLITE_FULL,
+        sqlite3.SQLITE_IOERR_WRITE,
+        sqlite3.SQLITE_IOERR_SHMSIZE,
+    )
 
 
 def _try_lock(lock: FileIO) -> bool:

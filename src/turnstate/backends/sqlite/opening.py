@@ -7,13 +7,14 @@ from contextlib import closing, suppress
 from io import FileIO
 from pathlib import Path
 
-from turnstate.backends.contract import FORMAT
+from turnstate.backends.migrations import steps_after
 from turnstate.backends.sqlite import slots
 from turnstate.backends.sqlite.checkpoint import MAX_PAGES
 from turnstate.errors import StorageError
 
 APPLICATION_ID = int.from_bytes(b"turn")
 PAGE_SIZE = 4096
+STEPS = ("format_1.sql", "format_2.sql")
 
 LOG_LIMIT = 4 << 20
 """A write-ahead log of more bytes is due for a checkpoint."""
@@ -61,7 +62,7 @@ def is_store(path: str) -> bool:
                 raise foreign from None
             raise
     if application == APPLICATION_ID:
-        _refuse_newer(path, version)
+        steps_after(path, version, STEPS)
         return True
     if application or version or schema or logged or 0 < size < pages:
         raise foreign
@@ -80,24 +81,36 @@ def connect(path: str) -> sqlite3.Connection:
     return db
 
 
-def is_ready(db: sqlite3.Connection, path: str) -> bool:
+def format_of(db: sqlite3.Connection) -> int:
     [(version,)] = db.execute("PRAGMA user_version")
-    _refuse_newer(path, version)
-    return bool(version == FORMAT and db.execute("PRAGMA journal_mode").fetchall() == [(b"wal",)])
+    return int(version)
+
+
+def is_ready(db: sqlite3.Connection, path: str) -> bool:
+    steps_after(path, format_of(db), STEPS)
+    return db.execute("PRAGMA journal_mode").fetchall() == [(b"wal",)]
+
+
+def take_step(db: sqlite3.Connection, number: int, step: str) -> None:
+    """Call with the file lock. Nothing is done if another process was quicker."""
+    if format_of(db) == number - 1:
+        try:
+            db.executescript(f"""
+                BEGIN IMMEDIATE;
+                PRAGMA application_id = {APPLICATION_ID};
+                PRAGMA user_version = {number};
+                {Path(__file__).with_name(step).read_text("utf-8")}
+                COMMIT;
+            """)
+        finally:
+            db.rollback()
 
 
 def prepare(db: sqlite3.Connection) -> None:
-    """Call with the file lock. The schema comes before the log, so the file always shows our id."""
-    if db.execute("PRAGMA user_version").fetchall() == [(0,)]:
-        db.executescript(f"""
-            PRAGMA page_size = {PAGE_SIZE};
-            PRAGMA auto_vacuum = NONE;
-            BEGIN IMMEDIATE;
-            PRAGMA application_id = {APPLICATION_ID};
-            PRAGMA user_version = {FORMAT};
-            {Path(__file__).with_name("schema.sql").read_text("utf-8")}
-            COMMIT;
-        """)
+    """Call with the file lock. The first step precedes the log, so the file always shows our id."""
+    if not format_of(db):
+        db.executescript(f"PRAGMA page_size = {PAGE_SIZE}; PRAGMA auto_vacuum = NONE")
+        take_step(db, 1, STEPS[0])
     if db.execute("PRAGMA journal_mode = WAL").fetchall() != [(b"wal",)]:
         raise StorageError("SQLite cannot keep a write-ahead log here. Use a local disk.")
 
@@ -129,11 +142,3 @@ def _connect(path: str, options: str) -> sqlite3.Connection:
         isolation_level=None,
         check_same_thread=False,
     )
-
-
-def _refuse_newer(path: str, version: int) -> None:
-    if version > FORMAT:
-        raise StorageError(
-            f"{path} has the newer format {version}, and this turnstate reads up to {FORMAT}."
-            " It was left alone. Upgrade turnstate."
-        )

@@ -1,4 +1,4 @@
-"""The `leases` table. A slot's times count from now, so a lease is live while they are above 0."""
+"""The `slots` table. A slot's times count from now, so a lease is live while they are above 0."""
 
 import time
 from collections.abc import Iterable, Sequence
@@ -10,9 +10,9 @@ from turnstate.backends.sqlite.statements import WANTED, blob, select, with_rows
 
 _LONG_AGO = 1e9
 
-_LOAD = f"SELECT l.* FROM {WANTED} CROSS JOIN leases l ON space = ? AND name = column1"
-_TAKE = f"INSERT INTO leases SELECT ?, column1, ?, ?, ?, ?, x'', 0, 0 FROM {WANTED}"
-_DROP = "DELETE FROM leases WHERE space = ? AND name = ? AND holder = ? AND waiter = x''"
+_LOAD = f"SELECT l.* FROM {WANTED} CROSS JOIN slots l ON space = ? AND name = column1"
+_TAKE = f"INSERT INTO slots SELECT ?, column1, ?, ?, ?, ?, x'', 0, 0 FROM {WANTED}"
+_DROP = "DELETE FROM slots WHERE space = ? AND name = ? AND holder = ? AND waiter = x''"
 
 
 def age(wall: float, steady: float) -> float:
@@ -40,10 +40,10 @@ def store(db: Connection, space: bytes, slots: Iterable[tuple[bytes, Slot]]) -> 
     for name, slot in slots:
         if slot.holder or slot.waiter:
             db.execute(
-                "REPLACE INTO leases VALUES (?,?,?,?,?,?,?,?,?)", (space, name, wall, steady, *slot)
+                "REPLACE INTO slots VALUES (?,?,?,?,?,?,?,?,?)", (space, name, wall, steady, *slot)
             )
         else:
-            db.execute("DELETE FROM leases WHERE space = ? AND name = ?", (space, name))
+            db.execute("DELETE FROM slots WHERE space = ? AND name = ?", (space, name))
 
 
 def take_if_unknown(db: Connection, lease: Lease) -> bool:
@@ -74,7 +74,7 @@ def renew(db: Connection, leases: Sequence[Lease]) -> None:
         for name in names:
             by_length.setdefault(seconds, []).extend((space, name, token))
     past = "CASE waiter WHEN x'' THEN 0 ELSE age(wall, steady) END"
-    update = f"""UPDATE leases SET wall = ?, steady = ?, held_until = ?,
+    update = f"""UPDATE slots SET wall = ?, steady = ?, held_until = ?,
         waiting_since = waiting_since - {past}, reserved_until = reserved_until - {past}
         WHERE (space, name, holder) IN (SELECT * FROM {WANTED})"""
     for seconds, values in by_length.items():
@@ -101,7 +101,7 @@ def forget(db: Connection, space: bytes, name: bytes) -> None:
 
 def sweep(db: Connection) -> None:
     db.execute(
-        "DELETE FROM leases WHERE reserved_until < age(wall, steady)"
+        "DELETE FROM slots WHERE reserved_until < age(wall, steady)"
         " AND (holder = x'' OR held_until + ? < age(wall, steady))",
         (DEAD_LEASE_SECONDS,),
     )

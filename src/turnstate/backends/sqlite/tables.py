@@ -22,14 +22,14 @@ _FEW_TAGGED = 1000
 """Up to this many documents with one tag are simply sorted."""
 
 _HEADER = "d.name, d.stamp, d.head, d.updated, d.expires"
-_HELD = """EXISTS (SELECT 1 FROM leases l
+_HELD = """EXISTS (SELECT 1 FROM slots l
     WHERE l.space = d.space AND l.name = d.name AND l.held_until > age(l.wall, l.steady))"""
 _LIVE = f"(d.expires IS NULL OR d.expires > :now OR {_HELD})"
 _TAGGED = "tags t CROSS JOIN documents d USING (space, name) WHERE t.tag = :tag AND"
 _ROWS = f"""SELECT id, {_HEADER}
     FROM {WANTED} CROSS JOIN documents d ON space = ? AND name = column1"""
 _BEFORE_COMMIT = f"""SELECT column1, holder, coalesce(stamp, x''), id, updated, expires
-    FROM {WANTED} LEFT JOIN leases l ON l.space = ? AND l.name = column1
+    FROM {WANTED} LEFT JOIN slots l ON l.space = ? AND l.name = column1
     LEFT JOIN documents d ON d.space = ? AND d.name = column1"""
 _CELL = "key, coalesce(value, (SELECT value FROM long_values WHERE id = long_id))"
 _KEYS = f"SELECT {_CELL} FROM {WANTED} CROSS JOIN cells ON document = ? AND key = column1"

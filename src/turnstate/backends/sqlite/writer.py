@@ -22,6 +22,7 @@ _BATCH_SECONDS = 0.05
 class _Job(NamedTuple):
     work: Work[Any]
     durable: bool
+    adds: bool
     since: float
     answer: asyncio.Future[Any]
 
@@ -51,11 +52,13 @@ class Writer:
         self._jobs: list[_Job] = []
         self._next: asyncio.Handle | None = None
 
-    async def submit(self, work: Work[T], *, durable: bool, first: bool = False) -> T:
+    async def submit(
+        self, work: Work[T], *, durable: bool, adds: bool = False, first: bool = False
+    ) -> T:
         """`work` may be rolled back and run again. Its answer comes once it has committed."""
         loop = asyncio.get_running_loop()
         answer: asyncio.Future[T] = loop.create_future()
-        job = _Job(work, durable, time.monotonic(), answer)
+        job = _Job(work, durable, adds, time.monotonic(), answer)
         self._jobs.insert(0 if first else len(self._jobs), job)
         if self._next is None:
             self._next = loop.call_soon(self._flush)
@@ -95,7 +98,6 @@ class Writer:
             raise
         except Exception:
             # Failures are rare, so running each job again by itself beats a savepoint for each.
-            self._file.make_room()
             for job in jobs:
                 try:
                     self._together([job])
@@ -114,7 +116,8 @@ class Writer:
                     break
             return done
 
-        for job, result in self._file.write(work, durable=any(job.durable for job in jobs)):
+        durable, adds = any(job.durable for job in jobs), any(job.adds for job in jobs)
+        for job, result in self._file.write(work, durable=durable, adds=adds):
             job.answer.set_result(result)
 
 
