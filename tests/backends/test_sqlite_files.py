@@ -297,6 +297,23 @@ async def test_a_damaged_file_is_an_error_and_stays_as_it_is(path, damage):
         assert await value_of(backend, b"99") == b"v" * 500
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_huge_value_is_stored_and_read_with_no_spare_copy(path):
+    script = """
+        def peak():
+            with open("/proc/self/status") as status:
+                return int(status.read().split("VmHWM:")[1].split()[0]) * 1024
+        async with connected(path) as backend:
+            value = b"0123456789" * 4_000_000
+            before = peak()
+            await add(backend, b"a", value)
+            written = peak()
+            assert await value_of(backend, b"a") == value
+            print((written - before) // len(value), (peak() - before) // len(value))
+    """
+    assert run(path, script) == "0 1"
+
+
 async def test_a_lost_long_value_is_an_error_not_an_absent_cell(path):
     async with connected(path) as backend:
         await add(backend, b"a", bytes(1000))

@@ -6,7 +6,7 @@ from sqlite3 import Connection, IntegrityError
 
 from turnstate.backends.contract import DEAD_LEASE_SECONDS, Lease
 from turnstate.backends.leases import FREE, Slot, let_go
-from turnstate.backends.sqlite.statements import WANTED, blob, select, with_rows
+from turnstate.backends.sqlite.statements import WANTED, select, with_rows
 
 _LONG_AGO = 1e9
 
@@ -54,12 +54,12 @@ def take_if_unknown(db: Connection, lease: Lease) -> bool:
             db.execute(
                 with_rows(_TAKE, len(names)),
                 (
-                    blob(space),
+                    space,
                     time.time(),
                     time.monotonic(),
-                    blob(token),
+                    token,
                     seconds,
-                    *map(blob, names),
+                    *names,
                 ),
             )
         except IntegrityError:
@@ -88,7 +88,7 @@ def renew(db: Connection, leases: Sequence[Lease]) -> None:
 
 def release(db: Connection, lease: Lease) -> None:
     space, names, token, _ = lease
-    uncontended = db.executemany(_DROP, [(blob(space), blob(name), blob(token)) for name in names])
+    uncontended = db.executemany(_DROP, [(space, name, token) for name in names])
     if uncontended.rowcount < len(names):
         for name, slot in load(db, space, names).items():
             if token in (slot.holder, slot.waiter):

@@ -1,13 +1,9 @@
-"""Statements about several rows at once, in the forms that `sqlite3` runs fastest."""
+"""Statements about several rows at once."""
 
 from collections.abc import Sequence
 from functools import lru_cache
 from sqlite3 import Connection
 from typing import Any
-
-blob = bytearray
-"""For parameters on a turn's path. `sqlite3` binds these at once, but seeks an adapter for each
-`bytes`, which takes several times as long as the copy."""
 
 WANTED = "(VALUES {})"
 """Names or keys to join with, as `column1`. For `IN (?, ?)` SQLite would build a b-tree."""
@@ -26,5 +22,5 @@ def select(db: Connection, query: str, wanted: Sequence[bytes], *others: object)
     rows: list[Any] = []
     for start in range(0, len(wanted), _AT_ONCE):
         some = wanted[start : start + _AT_ONCE]
-        rows += db.execute(with_rows(query, len(some)), (*map(blob, some), *others))
+        rows += db.execute(with_rows(query, len(some)), (*some, *others))
     return rows

@@ -8,12 +8,15 @@ from typing import Any
 from turnstate.backends.contract import Busy, Document, Lease, Load, Outcome, Write
 from turnstate.backends.leases import FREE, Slot, claim
 from turnstate.backends.sqlite import slots
-from turnstate.backends.sqlite.statements import WANTED, blob, select, with_rows
+from turnstate.backends.sqlite.statements import WANTED, select, with_rows
 from turnstate.errors import CorruptRecord
 
 SHORT_VALUE = 640
 """The most bytes that a value may have and lie beside its key. There a new value takes the old
 one's room; among the long values it leaves a hole."""
+
+_STREAMED = 1 << 20
+"""A longer value moves straight to and from its pages. A statement would copy it twice."""
 
 _CELLS_AT_ONCE = 16
 """Few, since each number of rows is another statement to compile and keep."""
@@ -31,7 +34,9 @@ _ROWS = f"""SELECT id, {_HEADER}
 _BEFORE_COMMIT = f"""SELECT column1, holder, coalesce(stamp, x''), id, updated, expires
     FROM {WANTED} LEFT JOIN slots l ON l.space = ? AND l.name = column1
     LEFT JOIN documents d ON d.space = ? AND d.name = column1"""
-_CELL = "key, coalesce(value, (SELECT value FROM long_values WHERE id = long_id))"
+_CELL = f"""key, coalesce(value, (
+    SELECT CASE WHEN length(value) > {_STREAMED} THEN id ELSE value END
+    FROM long_values WHERE id = long_id))"""
 _KEYS = f"SELECT {_CELL} FROM {WANTED} CROSS JOIN cells ON document = ? AND key = column1"
 _SPAN = (
     f"SELECT {_CELL} FROM cells WHERE document = ? AND key >= ? AND key < ? ORDER BY key LIMIT ?"
@@ -71,7 +76,7 @@ def begin(
 def commit(db: Connection, lease: Lease, writes: Sequence[Write], release: bool) -> Outcome:
     space = lease.namespace
     names = list({*lease.names, *[write.name for write in writes]})
-    found = {row[0]: row for row in select(db, _BEFORE_COMMIT, names, blob(space), blob(space))}
+    found = {row[0]: row for row in select(db, _BEFORE_COMMIT, names, space, space)}
     for name in lease.names:
         if found[name][1] != lease.token:
             return Outcome.LEASE_LOST
@@ -92,9 +97,9 @@ def commit(db: Connection, lease: Lease, writes: Sequence[Write], release: bool)
         _remove_and_tag(db, space, document, write)
         for key, value in write.put.items():
             if len(value) <= SHORT_VALUE:
-                cells += document, blob(key), blob(value), None
+                cells += document, key, value, None
             else:
-                cells += document, blob(key), None, _put_long(db, value)
+                cells += document, key, None, _put_long(db, value)
     for start in range(0, len(cells), 4 * _CELLS_AT_ONCE):
         some = cells[start : start + 4 * _CELLS_AT_ONCE]
         db.execute(with_rows(_PUT, len(some) // 4, 4), some)
@@ -175,7 +180,7 @@ def _headers(db: Connection, source: str, order: str, values: dict[str, Any]) ->
 
 
 def _rows(db: Connection, space: bytes, names: Sequence[bytes]) -> dict[bytes, Row]:
-    return {row[1]: row for row in select(db, _ROWS, names, blob(space))}
+    return {row[1]: row for row in select(db, _ROWS, names, space)}
 
 
 def _load(db: Connection, space: bytes, row: Row | None, load: Load) -> Document | None:
@@ -187,8 +192,14 @@ def _load(db: Connection, space: bytes, row: Row | None, load: Load) -> Document
     cells = dict(select(db, _KEYS, load.keys, document)) if load.keys else {}
     for low, high, limit in load.spans if load.known != stamp else ():
         cells.update(db.execute(_SPAN, (document, low, high, -1 if limit is None else limit)))
-    if cells and set(map(type, cells.values())) != {bytes}:
-        raise CorruptRecord("A value is missing from the SQLite file. Restore it from a backup.")
+    for key, value in cells.items():
+        if isinstance(value, int):
+            with db.blobopen("long_values", "value", value, readonly=True) as stored:
+                cells[key] = stored.read()
+        elif not isinstance(value, bytes):
+            raise CorruptRecord(
+                "A value is missing from the SQLite file. Restore it from a backup."
+            )
     return Document(name, stamp, head, updated, expires, cells)
 
 
@@ -202,7 +213,7 @@ def _replace_header(
     db: Connection, document: int, updated: int, expires: int | None, write: Write
 ) -> None:
     # SQLite rewrites the index entry of each column that is named, changed or not.
-    columns, values = "stamp = ?, head = ?", [blob(write.stamp), blob(write.head)]
+    columns, values = "stamp = ?, head = ?", [write.stamp, write.head]
     times: list[int | None] = []
     if write.updated != updated:
         columns += ", updated = ?"
@@ -228,7 +239,13 @@ def _remove_and_tag(db: Connection, space: bytes, document: int, write: Write) -
 
 
 def _put_long(db: Connection, value: bytes) -> int | None:
-    return db.execute("INSERT INTO long_values VALUES (NULL,?)", (value,)).lastrowid
+    if len(value) <= _STREAMED:
+        return db.execute("INSERT INTO long_values VALUES (NULL,?)", (value,)).lastrowid
+    row = db.execute("INSERT INTO long_values VALUES (NULL,zeroblob(?))", (len(value),)).lastrowid
+    assert row is not None
+    with db.blobopen("long_values", "value", row) as stored:
+        stored.write(value)
+    return row
 
 
 def _delete(db: Connection, space: bytes, name: bytes, document: int) -> None:
