@@ -1,10 +1,8 @@
 """The public names are one short list, and importing them brings in nothing heavy."""
 
 import inspect
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import turnstate
 from tests.test_docs import PAGES
@@ -41,16 +39,3 @@ print(*{name.partition(".")[0] for name in sys.modules})
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     heavy = "pydantic rich typer opentelemetry cryptography asyncpg redis openai anthropic"
     assert set(loaded).isdisjoint(heavy.split())
-
-
-def test_imports_point_from_the_edges_in():
-    package = Path(turnstate.__file__).parent
-    importers = {edge: {edge} for edge in ("cli", "ui", "testing", "integrations")}
-    importers["cli"].add("__main__.py")
-    importers["ui"].add("cli")
-    importers["display"] = {"display", "cli", "ui"}
-    for file in package.rglob("*.py"):
-        part, text = file.relative_to(package).parts[0], file.read_text(encoding="utf-8")
-        for imported in re.findall(r"^ *(?:from|import) turnstate\.(\w+)", text, re.MULTILINE):
-            assert part in importers.get(imported, {part}), f"{file} imports {imported}"
-            assert part != "backends" or imported in ("backends", "errors"), file

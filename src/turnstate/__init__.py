@@ -26,7 +26,8 @@ from turnstate.errors import (
     VersionUnavailable,
 )
 from turnstate.format.keyring import generate_key
-from turnstate.interfaces.agent_state import AgentState, ConversationState, CustomKey, UserState
+from turnstate.interfaces.agent_state import AgentState, ConversationState, UserState
+from turnstate.interfaces.custom_key import CustomKey
 from turnstate.interfaces.history_provider import (
     ChatHistoryProvider,
     InvokedContext,

@@ -1,50 +1,46 @@
-"""`open` and `Store`: the front door."""
+"""`open`, `Store` and its blocking twin: the front door."""
 
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, TypeVar, overload
+from typing import Any, Literal, NoReturn, Self, overload
 
-from turnstate.backends import BackendFactory, factory_for
-from turnstate.engine import expiry, versions
-from turnstate.engine.settings import (
+from turnstate.arguments import (
     Id,
     Seconds,
-    Settings,
     checked_id,
     checked_seconds,
+    checked_version,
     optional_id,
+    optional_version,
 )
-from turnstate.engine.thread import Connector, Engine
+from turnstate.backends import BackendFactory, factory_for
+from turnstate.engine import expiry
+from turnstate.engine.connector import Connector
+from turnstate.engine.jobs import block, iterate
+from turnstate.engine.password import in_own_thread
+from turnstate.engine.settings import Settings
 from turnstate.errors import TurnStateSealedError
 from turnstate.format import layout
 from turnstate.format.keyring import Keyring, Keys
-from turnstate.format.view import View
-from turnstate.operate import delete as deleting
-from turnstate.operate import listing
 from turnstate.operate.check import Damage, check
 from turnstate.operate.copy import copy
+from turnstate.operate.delete import delete
+from turnstate.operate.documents import Documents, Progress
 from turnstate.operate.erase import Erasure, erase_user
 from turnstate.operate.export import export
-from turnstate.operate.listing import ConversationInfo
-from turnstate.operate.log import Version, log
-from turnstate.operate.namespace import Place, Progress
-from turnstate.operate.reader import Lines
+from turnstate.operate.export_reader import Lines
+from turnstate.operate.listing import ConversationInfo, conversations
+from turnstate.operate.log import SyncVersion, Version, log
 from turnstate.operate.reencrypt import reencrypt
 from turnstate.operate.restore import Restored, restore
 from turnstate.operate.rewind import rewind
 from turnstate.operate.stats import Stats, stats
 from turnstate.state.turn_state import TurnState
-from turnstate.turn import frames
-from turnstate.turn.contexts import AsyncOnly, ScopeContext, TurnContext
-from turnstate.turn.snapshot import Snapshot
+from turnstate.turn.contexts import AsyncOnly, Blocking, ScopeContext, TurnContext
+from turnstate.turn.snapshot import Snapshot, SyncSnapshot, read
 from turnstate.turn.transaction import Transaction
-from turnstate.turn.turn import BaseTurn, Parts, Turn, asynchronous
-
-if TYPE_CHECKING:
-    from turnstate.sync import SyncStore
-
-TurnT = TypeVar("TurnT", bound=BaseTurn[Any])
+from turnstate.turn.turn import BaseTurn, SyncTurn, Turn, asynchronous, failed_turns, open_turns
 
 
 def open(
@@ -57,6 +53,7 @@ def open(
     ttl: Seconds | None = None,
     key: Keys | None = None,
     create: bool = True,
+    password: Callable[[], str | Awaitable[str]] | None = None,
 ) -> "Store":
     """A store, which connects on first use.
 
@@ -64,7 +61,8 @@ def open(
     URL. A holder that dies is waited for `lease`; a turn waits its turn for `wait`, and holds for
     up to `max_hold`. With `ttl`, a conversation expires that long after its last commit. Without
     `create`, a store that does not exist is `StoreNotFound`. With `key`, records are encrypted;
-    a list of keys, the newest first, is for rotation.
+    a list of keys, the newest first, is for rotation. `password` gives a server's password for
+    each new connection, where that expires.
     """
     settings = Settings(
         lease=checked_seconds(lease, "lease"),
@@ -74,7 +72,10 @@ def open(
         create=create,
         cipher=None if key is None else Keyring(key),
     )
-    return Store(Connector(url if callable(url) else factory_for(url), settings), namespace)
+    if callable(url) and password is not None:
+        raise ValueError("password= is for a server's URL. A backend of your own logs in itself.")
+    factory = url if callable(url) else factory_for(url, password and in_own_thread(password))
+    return Store(Connector(factory, settings), namespace)
 
 
 def _name(conversation: Id) -> bytes:
@@ -89,6 +90,8 @@ class Store(AsyncOnly):
     def __init__(self, connector: Connector, namespace: Id) -> None:
         self._connector = connector
         self._namespace = checked_id(namespace, "namespace").encode()
+        self.documents = Documents(connector, self._namespace)
+        """For turnstate's own use."""
 
     def namespace(self, name: Id) -> "Store":
         """Another tenant or bot, on the same connections."""
@@ -97,8 +100,6 @@ class Store(AsyncOnly):
     @property
     def sync(self) -> "SyncStore":
         """The same calls, blocking."""
-        from turnstate.sync import SyncStore  # which imports this module
-
         return SyncStore(self)
 
     @overload
@@ -138,27 +139,15 @@ class Store(AsyncOnly):
         An `id` that has committed before raises `DuplicateTurn`. One that saved and then failed
         raises `UnfinishedTurn`, unless `resume` is true.
         """
-        return self._turn(Turn, conversation, user, id, wait, hold_user, resume)
-
-    def _turn(
-        self,
-        make_turn: Callable[[Parts], TurnT],
-        conversation: Id,
-        user: Id | None,
-        turn_id: Id | None,
-        wait: Seconds | None,
-        hold_user: bool,
-        resume: bool,
-    ) -> TurnContext[TurnT]:
         transaction = Transaction(
             self._connector,
             self._namespace,
             checked_id(conversation, "conversation id"),
             optional_id(user, "user id"),
-            optional_id(turn_id, "turn id"),
+            optional_id(id, "turn id"),
         )
         seconds = None if wait is None else checked_seconds(wait, "wait", zero=True)
-        return TurnContext(transaction, make_turn, seconds, hold_user, resume)
+        return TurnContext(transaction, Turn, seconds, hold_user, resume)
 
     def current(self, conversation: Id | None = None, *, writing: bool = False) -> Turn[Any] | None:
         """The innermost running turn of this store, on `conversation` if that is given.
@@ -169,13 +158,12 @@ class Store(AsyncOnly):
         wanted = optional_id(conversation, "conversation id")
 
         def matches(turn: BaseTurn[Any]) -> bool:
-            open_on = turn._transaction.connector.location, turn._transaction.namespace
-            ours = open_on == (self._connector.location, self._namespace)
+            ours = turn.transaction.origin == self.documents.origin
             return ours and wanted in (None, turn.conversation_id)
 
-        for turn in filter(matches, reversed(frames.turns())):
+        for turn in filter(matches, reversed(open_turns())):
             return asynchronous(turn)
-        if writing and any(map(matches, frames.failed_turns())):
+        if writing and any(map(matches, failed_turns())):
             raise TurnStateSealedError(
                 "The turn that started this work has failed, so nothing more of it is kept. "
                 "For work that stands alone, open a turn of its own."
@@ -206,58 +194,46 @@ class Store(AsyncOnly):
     ) -> Snapshot[Any]:
         """What was last committed, or the conversation `at` a version. It never waits."""
         ids = optional_id(conversation, "conversation id"), optional_id(user, "user id")
-        at = None if at is None else versions.checked_version(at, "at")
+        at = optional_version(at, "at")
         if at is not None and conversation is None:
             raise ValueError("Only conversations have versions: pass one with at=.")
-        return await self._connector.submit(partial(self._read, *ids, at)).wait()
-
-    async def _read(
-        self, conversation: str | None, user: str | None, at: int | None, engine: Engine
-    ) -> Snapshot[Any]:
-        database, namespace = engine.database, self._namespace
-        names = [] if conversation is None else [layout.conversation_name(conversation)]
-        names += [] if user is None else [layout.user_name(user)]
-        views = await database.views(namespace, names) if names else []
-        view = views[0] if conversation else View(b"", database.envelopes.of(namespace, b""))
-        if at is not None and at != view.head.version:
-            versions.check_kept(view, at)
-            view = await versions.view_at(database, namespace, view, at)
-        ids = conversation, user
-        return Snapshot(self._connector, namespace, ids, view, views[-1] if user else None)
+        return await self._connector.submit(
+            partial(read, self._connector, self._namespace, ids, at)
+        ).wait()
 
     def conversations(self, *, user: Id | None = None) -> AsyncIterator[ConversationInfo]:
         """Every conversation, or those that `user` had a turn in, the latest first."""
-        return listing.conversations(self._connector, self._namespace, optional_id(user, "user id"))
+        return conversations(self.documents, optional_id(user, "user id"))
 
     async def delete(self, conversation: Id, *, if_version: int | None = None) -> bool:
         """Remove all of a conversation, once no turn holds it, and say whether it existed.
 
         With `if_version`, one that is at another version by then stays: that is a `ConflictError`.
         """
-        version = None if if_version is None else versions.checked_version(if_version, "if_version")
-        return await deleting.delete(self._connector, self._namespace, _name(conversation), version)
+        version = optional_version(if_version, "if_version")
+        return await delete(self.documents, _name(conversation), version)
 
     def log(self, conversation: Id, *, before: int | None = None) -> AsyncIterator[Version]:
         """What each commit did, the newest first; with `before`, only the versions below it."""
-        before = None if before is None else versions.checked_version(before, "before")
-        return log(self._place(), _name(conversation), before)
+        before = optional_version(before, "before")
+        return log(self.documents, _name(conversation), before)
 
     async def copy(self, conversation: Id, new: Id, *, at: int | None = None) -> int:
         """Make `new` a copy of the conversation, as it is or `at` a version, which is returned."""
-        at = None if at is None else versions.checked_version(at, "at")
-        return await copy(self._place(), _name(conversation), _name(new), at)
+        at = optional_version(at, "at")
+        return await copy(self.documents, _name(conversation), _name(new), at)
 
     async def rewind(self, conversation: Id, *, to: int) -> int:
         """Commit the state and history of version `to` again, and return the new version."""
-        return await rewind(self._place(), _name(conversation), versions.checked_version(to, "to"))
+        return await rewind(self.documents, _name(conversation), checked_version(to, "to"))
 
     async def erase_user(self, user: Id) -> Erasure:
         """Remove the user's state, their own conversations, and their turns from all others."""
-        return await erase_user(self._place(), checked_id(user, "user id"))
+        return await erase_user(self.documents, checked_id(user, "user id"))
 
     async def sweep(self) -> int:
         """Delete the expired conversations of every namespace now, and say how many."""
-        return await self._place().run(expiry.sweep)
+        return await self.documents.run(expiry.sweep)
 
     def export(
         self, *, user: Id | None = None, progress: Progress | None = None
@@ -267,26 +243,23 @@ class Store(AsyncOnly):
         Here and below, `progress` is called with the number of conversations, users and shared
         scopes done so far.
         """
-        return export(self._place(), optional_id(user, "user id"), progress)
+        return export(self.documents, optional_id(user, "user id"), progress)
 
     async def restore(self, lines: Lines, *, progress: Progress | None = None) -> Restored:
         """Store what `export` gave. Nothing is replaced, and running it again finishes the job."""
-        return await restore(self._place(), lines, progress)
+        return await restore(self.documents, lines, progress)
 
     def check(self, *, progress: Progress | None = None) -> AsyncIterator[Damage]:
         """Read the whole namespace, and give each record that is damaged or missing."""
-        return check(self._place(), progress)
+        return check(self.documents, progress)
 
     async def stats(self, *, progress: Progress | None = None) -> Stats:
         """Counts and sizes, for which the whole namespace is read."""
-        return await stats(self._place(), progress)
+        return await stats(self.documents, progress)
 
     async def reencrypt(self, *, progress: Progress | None = None) -> int:
         """Put the namespace's records under the first key, and say how many were rewritten."""
-        return await reencrypt(self._place(), progress)
-
-    def _place(self) -> Place:
-        return Place(self._connector, self._namespace)
+        return await reencrypt(self.documents, progress)
 
     async def close(self) -> None:
         """Close the connections, now or when the last open turn ends. Later use reopens them."""
@@ -310,3 +283,123 @@ class Store(AsyncOnly):
 
     def __repr__(self) -> str:
         return f"<Store {self._connector.location} namespace={self._namespace.decode()!r}>"
+
+
+class SyncStore:
+    """The same calls, blocking. Each runs the async one on the caller's thread, with no loop."""
+
+    def __init__(self, store: Store) -> None:
+        self.asynchronous = store
+
+    def namespace(self, name: Id) -> "SyncStore":
+        return SyncStore(self.asynchronous.namespace(name))
+
+    @overload
+    def turn(
+        self,
+        conversation: Id,
+        *,
+        user: Id,
+        id: Id | None = None,
+        wait: Seconds | None = None,
+        hold_user: bool = True,
+        resume: bool = False,
+    ) -> Blocking[SyncTurn[TurnState]]: ...
+    @overload
+    def turn(
+        self,
+        conversation: Id,
+        *,
+        user: Id | None = None,
+        id: Id | None = None,
+        wait: Seconds | None = None,
+        hold_user: bool = True,
+        resume: bool = False,
+    ) -> Blocking[SyncTurn[TurnState | None]]: ...
+    def turn(
+        self,
+        conversation: Id,
+        *,
+        user: Id | None = None,
+        id: Id | None = None,
+        wait: Seconds | None = None,
+        hold_user: bool = True,
+        resume: bool = False,
+    ) -> Blocking[SyncTurn[Any]]:
+        return self.asynchronous.turn(
+            conversation, user=user, id=id, wait=wait, hold_user=hold_user, resume=resume
+        ).blocking()
+
+    def current(
+        self, conversation: Id | None = None, *, writing: bool = False
+    ) -> SyncTurn[Any] | None:
+        turn = self.asynchronous.current(conversation, writing=writing)
+        return None if turn is None else turn.sync
+
+    def scope(
+        self, name: str | None = None, *, per: Literal["user", "namespace"], user: Id | None = None
+    ) -> Blocking[TurnState]:
+        return Blocking(self.asynchronous.scope(name, per=per, user=user))
+
+    @overload
+    def read(
+        self, conversation: Id | None = None, *, user: Id, at: int | None = None
+    ) -> SyncSnapshot[TurnState]: ...
+    @overload
+    def read(
+        self, conversation: Id | None = None, *, user: Id | None = None, at: int | None = None
+    ) -> SyncSnapshot[TurnState | None]: ...
+    def read(
+        self, conversation: Id | None = None, *, user: Id | None = None, at: int | None = None
+    ) -> SyncSnapshot[Any]:
+        return SyncSnapshot(block(self.asynchronous.read(conversation, user=user, at=at)))
+
+    def conversations(self, *, user: Id | None = None) -> Iterator[ConversationInfo]:
+        return iterate(self.asynchronous.conversations(user=user))
+
+    def delete(self, conversation: Id, *, if_version: int | None = None) -> bool:
+        return block(self.asynchronous.delete(conversation, if_version=if_version))
+
+    def log(self, conversation: Id, *, before: int | None = None) -> Iterator[SyncVersion]:
+        return map(SyncVersion, iterate(self.asynchronous.log(conversation, before=before)))
+
+    def copy(self, conversation: Id, new: Id, *, at: int | None = None) -> int:
+        return block(self.asynchronous.copy(conversation, new, at=at))
+
+    def rewind(self, conversation: Id, *, to: int) -> int:
+        return block(self.asynchronous.rewind(conversation, to=to))
+
+    def erase_user(self, user: Id) -> Erasure:
+        return block(self.asynchronous.erase_user(user))
+
+    def sweep(self) -> int:
+        return block(self.asynchronous.sweep())
+
+    def export(
+        self, *, user: Id | None = None, progress: Progress | None = None
+    ) -> Iterator[bytes]:
+        return iterate(self.asynchronous.export(user=user, progress=progress))
+
+    def restore(self, lines: Lines, *, progress: Progress | None = None) -> Restored:
+        return block(self.asynchronous.restore(lines, progress=progress))
+
+    def check(self, *, progress: Progress | None = None) -> Iterator[Damage]:
+        return iterate(self.asynchronous.check(progress=progress))
+
+    def stats(self, *, progress: Progress | None = None) -> Stats:
+        return block(self.asynchronous.stats(progress=progress))
+
+    def reencrypt(self, *, progress: Progress | None = None) -> int:
+        return block(self.asynchronous.reencrypt(progress=progress))
+
+    def close(self) -> None:
+        block(self.asynchronous.close())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"{self.asynchronous!r}.sync"

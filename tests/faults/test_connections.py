@@ -12,7 +12,7 @@ from tests.faults import jobs
 from tests.support.postgres import PostgresServer
 from tests.support.proxy import Proxy
 from tests.support.redis import RedisServer
-from turnstate.format.draft import RECEIPTS
+from turnstate.format.records import RECEIPTS
 
 COMMIT = jobs.COUNT.encode()
 

@@ -10,7 +10,7 @@ import turnstate
 from tests.operate.tools import collect, exported, message, overwrite, place_of, say, stored, texts
 from tests.support.sqlite import bytes_beside
 from turnstate import EncryptionKeyError
-from turnstate.format.envelope import Envelopes
+from turnstate.format.envelope import Envelope
 
 OLD, NEW = turnstate.generate_key(), turnstate.generate_key()
 
@@ -107,7 +107,7 @@ async def test_a_rotation_goes_past_damage_and_then_says_so(sqlite_url, open_sto
 async def test_a_plain_record_in_an_encrypted_store_is_refused(url, open_store):
     store = open_store(url, key=NEW)
     await say(store, "chat", "ann", admin=False)
-    plain = Envelopes(None).of(b"default", b"cchat").wrap(b"Aadmin", b"\xc3")
+    plain = Envelope(None, b"default", b"cchat").wrap(b"Aadmin", b"\xc3")
     await overwrite(store, b"cchat", put={b"Aadmin": plain})
     with pytest.raises(EncryptionKeyError, match="'admin' of conversation 'chat' is not encrypted"):
         await store.read("chat")

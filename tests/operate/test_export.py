@@ -12,8 +12,8 @@ import turnstate
 from tests.operate import sample
 from tests.operate.tools import collect, everything, exported, message, pause_before, say, texts
 from turnstate import InvalidExport
-from turnstate.operate import builder
-from turnstate.operate import namespace as place
+from turnstate.format import builder
+from turnstate.operate import documents
 
 
 @pytest.fixture(scope="module")
@@ -211,7 +211,7 @@ async def test_a_conversation_that_changes_under_an_export_is_withdrawn(store, h
 
 def test_memory_does_not_grow_with_a_conversations_length(tmp_path, open_store, monkeypatch):
     monkeypatch.setattr(builder, "WRITE_BYTES", 20_000)
-    monkeypatch.setattr(place, "_MOST_CELLS", 16)
+    monkeypatch.setattr(documents, "_MOST_CELLS", 16)
     store, peaks = open_store(tmp_path / "store.db").sync, []
     for count in (2000, 8000):
         source, target = store.namespace(count), store.namespace(-count)

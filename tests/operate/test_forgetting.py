@@ -22,8 +22,8 @@ from tests.operate.tools import (
 from tests.support.sqlite import bytes_beside
 from turnstate.engine import expiry
 from turnstate.format import envelope, layout
-from turnstate.operate import delete as deleting
-from turnstate.operate import namespace as place
+from turnstate.operate import erase
+from turnstate.turn.held import Held
 
 
 async def leave_traces(store, conversation, user, word):
@@ -134,14 +134,14 @@ async def test_erasure_reads_none_of_other_users_conversations(open_store, monke
         await say(store, f"chat {number}", f"user {number}", "hello")
     original = envelope.Envelope.unwrap
     monkeypatch.setattr(
-        envelope.Envelope, "unwrap", lambda e, *rest: read.add(e._document) or original(e, *rest)
+        envelope.Envelope, "unwrap", lambda e, *rest: read.add(e.document) or original(e, *rest)
     )
     await store.erase_user("user 7")
     assert read == {b"cchat 7"}
 
 
 async def test_erasure_waits_for_a_first_turn_that_no_tag_tells_of_yet(store, monkeypatch):
-    with pause_before(deleting, "delete", monkeypatch) as (reached, go):
+    with pause_before(erase, "delete", monkeypatch) as (reached, go):
         async with store.turn("new", user="ann") as turn:
             erasing = asyncio.create_task(store.erase_user("ann"))
             await reached.wait()
@@ -165,7 +165,7 @@ async def test_a_turn_has_its_own_user_erased_after_its_commit(store):
 async def test_a_copy_that_races_an_erasure_keeps_none_of_the_words(store, monkeypatch, write):
     await say(store, "group", "bob", "hello")
     await say(store, "group", "ann", "zebra")
-    with pause_before(place.Held, "write", monkeypatch, call=write) as (reached, go):
+    with pause_before(Held, "write", monkeypatch, call=write) as (reached, go):
         copying = asyncio.create_task(store.copy("group", "zz copy"))
         await reached.wait()
         erasing = asyncio.create_task(store.erase_user("ann"))
@@ -181,7 +181,7 @@ async def test_a_copy_that_races_an_erasure_keeps_none_of_the_words(store, monke
 
 async def test_a_copy_made_behind_the_erasures_scan_is_found(store, monkeypatch):
     await say(store, "chat", "ann", "zebra")
-    with pause_before(place.Held, "write", monkeypatch) as (reached, go):
+    with pause_before(Held, "write", monkeypatch) as (reached, go):
         erasing = asyncio.create_task(store.erase_user("ann"))
         await reached.wait()
         await store.copy("chat", "a copy")

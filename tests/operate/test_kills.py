@@ -10,7 +10,7 @@ from tests.faults.processes import Processes
 from tests.operate import killed
 from tests.operate.tools import collect, everything, exported, message, say, texts
 from tests.support.proxy import Proxy
-from turnstate.operate import builder
+from turnstate.format import builder
 
 LONG = [f"message {number}" for number in range(1000)]
 

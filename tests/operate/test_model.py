@@ -12,8 +12,8 @@ from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_a
 import turnstate
 from tests.operate.model import Conversation, Model
 from tests.operate.tools import everything, expire, message
-from turnstate.format import layout
-from turnstate.operate import builder, erase
+from turnstate.format import builder, layout
+from turnstate.operate import erase
 from turnstate.sync import block
 
 KEPT = 5

@@ -8,7 +8,7 @@ import pytest
 
 import turnstate
 from tests.operate.tools import collect, everything, exported, message, texts
-from turnstate.operate import builder
+from turnstate.format import builder
 
 OLD, NEW = turnstate.generate_key(), turnstate.generate_key()
 

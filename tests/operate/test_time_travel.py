@@ -7,8 +7,8 @@ import pytest
 import turnstate
 from tests.operate.tools import collect, exported, message, pause_before, say, stored, texts
 from turnstate import Marker
-from turnstate.operate import builder
-from turnstate.operate import namespace as place
+from turnstate.format import builder
+from turnstate.turn.held import Held
 
 
 async def test_the_last_100_versions_can_be_read_and_the_log_goes_back_to_the_first(store):
@@ -151,10 +151,10 @@ async def test_nobody_sees_half_a_copy_and_a_turn_waits_for_the_whole(store, mon
     await say(store, "chat", "ann", *said)
     before = await exported(store)
 
-    with pause_before(place.Held, "write", monkeypatch, call=3) as (reached, go):
+    with pause_before(Held, "write", monkeypatch, call=3) as (reached, go):
         copying = asyncio.create_task(store.copy("chat", "new"))
         await reached.wait()
-        assert await place.Place(store._connector, b"default").scan(None, b"cchat", 1)
+        assert await store.documents.scan(None, b"cchat", 1)
         assert (await store.read("new")).version == 0
         assert [each.id for each in await collect(store.conversations(user="ann"))] == ["chat"]
         assert await exported(store) == before
@@ -169,7 +169,7 @@ async def test_nobody_sees_half_a_copy_and_a_turn_waits_for_the_whole(store, mon
 
 async def test_a_copy_whose_source_is_deleted_meanwhile_leaves_nothing(store, monkeypatch):
     await say(store, "chat", "ann", "one")
-    with pause_before(place.Held, "write", monkeypatch) as (reached, go):
+    with pause_before(Held, "write", monkeypatch) as (reached, go):
         copying = asyncio.create_task(store.copy("chat", "new"))
         await reached.wait()
         await store.delete("chat")

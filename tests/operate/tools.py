@@ -6,7 +6,6 @@ from contextlib import contextmanager
 
 from turnstate.backends.contract import Lease, Load, Outcome, Span, Write
 from turnstate.format import layout
-from turnstate.operate.namespace import Place
 
 
 def message(text, role="user"):
@@ -34,7 +33,7 @@ async def exported(store, **options):
 
 
 def place_of(store):
-    return Place(store._connector, store._namespace)
+    return store.documents
 
 
 async def stored(store, name):

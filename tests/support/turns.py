@@ -34,7 +34,7 @@ async def until_waiting(store, holds):
     """Until this many turns of the store are in or waiting."""
 
     async def count(engine):
-        return len(engine.holds.open)
+        return len(engine.leases.open)
 
     while await store._connector.submit(count).wait() < holds:
         await asyncio.sleep(0)

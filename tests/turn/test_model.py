@@ -106,10 +106,10 @@ class Turns(RuleBasedStateMachine):
 
     @rule()
     def lose_the_cache(self):
-        async def forget(engine):
-            engine.database.cache.__init__()
+        async def forget(database):
+            database.cache.__init__()
 
-        turnstate.sync.block(self.store.asynchronous._connector.submit(forget).wait())
+        turnstate.sync.block(self.store.asynchronous.documents.run(forget))
 
     @invariant()
     def the_store_holds_what_the_model_does(self):

@@ -6,24 +6,24 @@ from typing import Any
 
 from turnstate import Store
 from turnstate.backends.contract import Span
-from turnstate.format import layout, records
+from turnstate.format import kinds, layout, versions
 from turnstate.format.layout import Per
 from turnstate.sync import SyncSnapshot, SyncVersion, block
 
 
 def location_of(store: Store) -> str:
     """Which database this is, without its password."""
-    return store._connector.location
+    return store.documents.connector.location
 
 
 def namespace_of(store: Store) -> str:
-    return store._namespace.decode()
+    return store.documents.namespace.decode()
 
 
 def still_holds(snapshot: SyncSnapshot[Any], version: SyncVersion, index: int) -> bool:
     """Whether a message that `version` appended is still in the snapshot's history."""
-    gaps, length = snapshot._snapshot._view.gaps, len(snapshot.history)
-    number = version._commit.start + index
+    gaps, length = snapshot.asynchronous.view.gaps, len(snapshot.history)
+    number = version.first_number + index
     position = bisect_left(range(length), number, key=gaps.number)
     return position < length and gaps.number(position) == number
 
@@ -43,22 +43,22 @@ def further_scopes(
     for per, (owner, span) in spans.items():
         keys = list(_one_key_a_scope(store, owner, span))
         keys += (key for key in changed if owner == name and span.low <= key < span.high)
-        found |= {(per, layout.scope_name(layout.key_prefix(key)) or "") for key in keys}
+        found |= {(per, kinds.scope_name(kinds.key_prefix(key)) or "") for key in keys}
     return sorted(found)
 
 
 def _one_key_a_scope(store: Store, name: bytes, span: Span) -> Iterator[bytes]:
-    place, span = store._place(), span._replace(limit=1)
-    while (document := block(place.read(name, [span]))) and document.cells:
+    documents, span = store.documents, span._replace(limit=1)
+    while (document := block(documents.read(name, [span]))) and document.cells:
         [key] = document.cells
         yield key
-        span = span._replace(low=layout.scope_span(layout.key_prefix(key)).high)
+        span = span._replace(low=layout.scope_span(kinds.key_prefix(key)).high)
 
 
 def _changed_since(store: Store, name: bytes, version: int) -> Iterator[bytes]:
     """From the records of earlier values: the log leaves out what a rewind did to members."""
-    place = store._place()
-    if document := block(place.read(name, [layout.kind_span(layout.UNDO)])):
-        head = place.head(document)
-        for later in range(max(version, head.oldest) + 1, head.version + 1):
-            yield from records.read_undo(place.envelope(name), document.cells, later)
+    documents = store.documents
+    if document := block(documents.read(name, [versions.UNDO_SPAN])):
+        head = documents.head(document)
+        to = max(version, head.oldest)
+        yield from versions.undone(documents.envelope(name), document, head.version, to)

@@ -1,12 +1,14 @@
-"""Puts one process's turns in order of arrival, so that only the first asks the database.
+"""`Arrivals`: puts one process's turns in order, so that only the first asks the database.
 
-The gate is for order and economy. What keeps turns apart is the lease.
+This is for order and economy. What keeps turns apart is the lease.
 """
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
-from itertools import count, repeat
+from collections.abc import Hashable, Iterable, Sequence
+from heapq import heappop, heappush
+from itertools import count
+from typing import Generic, TypeVar
 
 _arrivals = count()
 
@@ -14,85 +16,122 @@ _arrivals = count()
 class Ticket:
     """Asks for a conversation, a user, or both in that order."""
 
-    __slots__ = ("arrival", "called", "keys", "leaving", "senior")
+    __slots__ = ("arrival", "called", "keys", "senior")
 
     def __init__(self, namespace: bytes, names: Sequence[bytes], senior: bool) -> None:
-        self.keys: tuple[Hashable, ...] = tuple(zip(repeat(namespace), names))
-        if len(names) > 1:
-            # Kept when a waiter lends out the others, so that its like cannot overtake it.
-            self.keys += ((namespace, *names),)
+        self.keys: tuple[Hashable, ...] = tuple([(namespace, name) for name in names])
         self.arrival = next(_arrivals)
         self.senior = senior
         """Opened inside another turn: those who wait for that one must not stand in its way."""
-        self.leaving = False
         self.called: asyncio.Future[None] | None = None
+        """While it waits."""
 
 
-class Gate:
+T = TypeVar("T", bound=Ticket)
+
+
+class Arrivals(Generic[T]):
+    """Tickets for the same keys form a lane, of which only the first competes.
+
+    That one is parked under the key that stopped it, and is not looked at until that is free. So a
+    hand-over costs the same however many wait.
+    """
+
     def __init__(self) -> None:
-        self._owners: dict[Hashable, Ticket] = {}
-        self._queues: dict[Hashable, OrderedDict[Ticket, None]] = {}
+        self._owners: dict[Hashable, T] = {}
+        self._lanes: dict[Hashable, OrderedDict[T, None]] = {}
+        # Under a key, and whether they would yield it to its next.
+        self._parked: dict[tuple[Hashable, bool], list[tuple[int, T]]] = {}
         # A ticket that found its conversation free and its user busy is next for that user.
         # Otherwise it could starve, with the two never free at once.
-        self._next_for_user: dict[Hashable, Ticket] = {}
+        self._next_for_user: dict[Hashable, T] = {}
 
-    def enter(self, ticket: Ticket) -> asyncio.Future[None] | None:
-        """Pass at once, or join the queues and get what to wait for."""
-        if self._may_pass(ticket):
-            for key in ticket.keys:
-                self._owners[key] = ticket
-            return None
-        for key in ticket.keys:
-            self._queues.setdefault(key, OrderedDict())[ticket] = None
-        ticket.called = asyncio.get_running_loop().create_future()
+    def enter(self, ticket: T) -> asyncio.Future[None] | None:
+        """Pass at once, or get what to wait for."""
+        lane = self._lanes.setdefault(ticket.keys, OrderedDict())
+        lane[ticket] = None
+        if len(lane) > 1 or not self._pass_or_park(ticket):
+            ticket.called = asyncio.get_running_loop().create_future()
         return ticket.called
 
-    def owner(self, key: Hashable) -> Ticket | None:
+    def owner(self, key: Hashable) -> T | None:
         return self._owners.get(key)
 
-    def leave(self, ticket: Ticket, keys: Sequence[Hashable] | None = None) -> None:
-        """Give up some keys, or all of them and any place in a queue."""
-        freed = ticket.keys if keys is None else keys
-        for key in freed:
+    def has_followers(self, ticket: T) -> bool:
+        if len(self._lanes.get(ticket.keys, ())) > 1:
+            return True
+        return bool(self._parked) and any(map(self._parked.get, _places(ticket.keys)))
+
+    def lend(self, ticket: T, keys: Sequence[Hashable]) -> list[T]:
+        """Let others have these keys, though not those of its own lane. Returns who passed."""
+        for key in keys:
             if self._owners.get(key) is ticket:
                 del self._owners[key]
-        if self._queues:
-            self._dequeue(ticket)
-            self._call_next(freed)
+        return self._call_next(keys) if self._parked else []
 
-    def _call_next(self, freed: Sequence[Hashable]) -> None:
-        while ready := [ticket for key in freed if (ticket := self._first_ready(key))]:
-            first = min(ready, key=lambda candidate: candidate.arrival)
-            for key in first.keys:
-                self._owners[key] = first
-            self._dequeue(first)
+    def leave(self, ticket: T) -> list[T]:
+        """Give up its keys or its place in line. Returns who passed."""
+        lane = self._lanes.get(ticket.keys)
+        if lane is None or ticket not in lane:
+            return []
+        was_first = next(iter(lane)) is ticket
+        del lane[ticket]
+        self._stop_waiting(ticket)
+        if not lane:
+            del self._lanes[ticket.keys]
+        elif was_first:
+            self._park(next(iter(lane)), ticket.keys[0], False)
+        return self.lend(ticket, ticket.keys)
 
-    def _first_ready(self, key: Hashable) -> Ticket | None:
-        if key in self._owners:
-            return None
-        return next(filter(self._may_pass, self._queues.get(key, ())), None)
+    def _call_next(self, freed: Sequence[Hashable]) -> list[T]:
+        passed = []
+        while firsts := [first for place in _places(freed) if (first := self._first(place))]:
+            _, ticket, place = min(firsts)
+            self._unpark(place)
+            if self._pass_or_park(ticket):
+                self._stop_waiting(ticket)
+                passed.append(ticket)
+        return passed
 
-    def _may_pass(self, ticket: Ticket) -> bool:
-        keys = ticket.keys
-        if keys[0] in self._owners:
-            return False
-        if len(keys) == 1:
-            return True
-        ahead = self._next_for_user.get(keys[1], ticket)
-        if keys[1] in self._owners:
-            if ticket.arrival <= ahead.arrival:
-                self._next_for_user[keys[1]] = ticket
-            return False
-        return keys[2] not in self._owners and (ticket.arrival <= ahead.arrival or ticket.senior)
+    def _first(self, place: tuple[Hashable, bool]) -> tuple[int, T, tuple[Hashable, bool]] | None:
+        key, yields = place
+        while key not in self._owners and (parked := self._parked.get(place)):
+            arrival, ticket = parked[0]
+            if ticket.called is not None:
+                is_behind = yields and self._next_for_user.get(key, ticket).arrival < arrival
+                return None if is_behind else (arrival, ticket, place)
+            self._unpark(place)  # it has given up
+        return None
 
-    def _dequeue(self, ticket: Ticket) -> None:
-        if ticket.called is None:
-            return
-        for key in ticket.keys:
-            del self._queues[key][ticket]
-            if not self._queues[key]:
-                del self._queues[key]
-            if self._next_for_user.get(key) is ticket:
-                del self._next_for_user[key]
-        ticket.called.set_result(None)
-        ticket.called = None
+    def _pass_or_park(self, ticket: T) -> bool:
+        first, last = ticket.keys[0], ticket.keys[-1]
+        if first in self._owners:
+            return self._park(ticket, first, False)
+        if last is not first:
+            is_next = ticket.arrival <= self._next_for_user.get(last, ticket).arrival
+            if last in self._owners and is_next:
+                self._next_for_user[last] = ticket
+            if last in self._owners or not (is_next or ticket.senior):
+                return self._park(ticket, last, not ticket.senior)
+        self._owners[first] = self._owners[last] = ticket
+        return True
+
+    def _park(self, ticket: T, key: Hashable, yields: bool) -> bool:
+        heappush(self._parked.setdefault((key, yields), []), (ticket.arrival, ticket))
+        return False
+
+    def _unpark(self, place: tuple[Hashable, bool]) -> None:
+        heappop(self._parked[place])
+        if not self._parked[place]:
+            del self._parked[place]
+
+    def _stop_waiting(self, ticket: T) -> None:
+        if ticket.called is not None:
+            if self._next_for_user.get(ticket.keys[-1]) is ticket:
+                del self._next_for_user[ticket.keys[-1]]
+            ticket.called.set_result(None)
+            ticket.called = None
+
+
+def _places(keys: Iterable[Hashable]) -> list[tuple[Hashable, bool]]:
+    return [(key, yields) for key in keys for yields in (False, True)]

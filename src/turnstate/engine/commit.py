@@ -1,26 +1,31 @@
-"""Writes a turn's changes: merges what is not held, and learns how an unanswered commit ended.
-
-Everything here runs on the engine's loop.
-"""
+"""`Committer`: writes a turn's changes, merged with what others did to the scopes that it does
+not hold. Everything here runs on the engine's loop."""
 
 import asyncio
-import contextlib
 import random
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from turnstate.backends.contract import Busy, Disconnected, Document, Lease, Load, Outcome, Write
-from turnstate.engine import forgetting
+from turnstate.backends.contract import Busy, Load, Outcome
 from turnstate.engine.database import Database
-from turnstate.errors import CommitUnknown, ConflictError, LeaseLost, StorageError
-from turnstate.format import layout, records
-from turnstate.format.draft import RECEIPT_BYTES, RECEIPTS, Draft, new_stamp
-from turnstate.format.layout import Address, Changed
+from turnstate.engine.leases import Hold, Leases
+from turnstate.engine.sending import has_commit, has_receipt, lease_lost, send
+from turnstate.errors import CommitUnknown, ConflictError
+from turnstate.format import layout
+from turnstate.format.cells import Cells, Changes
+from turnstate.format.draft import Draft
+from turnstate.format.forgetting import Forgetting
+from turnstate.format.kinds import describe
+from turnstate.format.layout import Address
+from turnstate.format.records import Changed, new_stamp
 from turnstate.format.view import View
+from turnstate.history.notes import after_removal
 from turnstate.history.timeline import HistoryDelta
-from turnstate.state.layer import Changes, Delta
+from turnstate.state.layer import Delta
+
+_RERUN_SECONDS = 0.25
 
 
 class Plan(NamedTuple):
@@ -32,152 +37,201 @@ class Plan(NamedTuple):
     turn_id: str | None = None
     result: bytes | None = None
     final: bool = False
+    is_certain: bool = True
+    """False if it changes nothing, unless others have changed the keys that it sets."""
     emptied: Sequence[Address] = ()
     """Scopes to remove for good, whatever they hold by now."""
-    opened: Sequence[Address] = ()
     forgotten: Sequence[int] | None = None
     """Positions of messages to remove for good, with all removed before and the old versions."""
 
 
-def lease_lost(name: bytes) -> LeaseLost:
-    return LeaseLost(
-        f"{layout.describe(name)} is no longer held by this turn, which went too long without "
-        "renewing its lease or ran past max_hold. Nothing since its last save was written."
-    )
+class Unmerged(NamedTuple):
+    """Nothing was written: the caller must first run its `modify` functions on these scopes."""
+
+    scopes: Mapping[Address, Cells]
 
 
-def expiry(database: Database, like: Document | None = None) -> int | None:
-    """When a commit made now expires. An operator's store has no ttl, and must not make a
-    conversation permanent: its commits take the ttl of the one that they are made from."""
-    ttl = database.settings.ttl
-    if ttl is None and like is not None and like.expires is not None:
-        return time.time_ns() // 1000 + like.expires - like.updated
-    return None if ttl is None else time.time_ns() // 1000 + int(ttl * 1e6)
-
-
-async def send(
-    database: Database,
-    lease: Lease,
-    writes: Sequence[Write],
-    *,
-    release: bool,
-    was_applied: Callable[[], Awaitable[bool]],
-    regain: Callable[[], Awaitable[bool]] | None = None,
-) -> Outcome:
-    """Commit. Repeating that is safe, since the stamps let it apply only once."""
-    unanswered = False
-
-    async def attempt() -> Outcome:
-        nonlocal unanswered
-        try:
-            return await database.backend.commit(lease, writes, release=release)
-        except Disconnected as error:
-            unanswered = unanswered or error.maybe_applied
-            raise
-
-    try:
-        outcome = await database.call(attempt, patience=2)
-        if outcome is Outcome.LEASE_LOST and regain is not None and await regain():
-            outcome = await database.call(attempt, patience=2)
-        if outcome is not Outcome.DONE and unanswered and await was_applied():
-            return Outcome.DONE
-    except StorageError as error:
-        if not unanswered or isinstance(error, CommitUnknown):
-            raise
-        raise CommitUnknown(
-            f"{error} The commit was either written whole or not at all. Deliver the message "
-            "again with the same turn id to find out."
-        ) from None
-    return outcome
+Stored = dict[Address, Changes]
+"""Each scope's changes as they were stored."""
 
 
 class Committer:
     """Commits for one turn, and keeps the latest view that it has of each document."""
 
-    __slots__ = ("_conversation", "_database", "_granted", "_lease", "views")
+    _merging: Sequence[asyncio.Lock] = ()
+    _giving_way: asyncio.TimerHandle | None = None
+    _patience = _RERUN_SECONDS
 
     def __init__(
-        self, database: Database, lease: Lease, conversation: bytes | None, views: Sequence[View]
+        self,
+        database: Database,
+        leases: Leases,
+        hold: Hold,
+        conversation: bytes | None,
+        views: Sequence[View],
     ) -> None:
-        self._database, self._lease, self._conversation = database, lease, conversation
+        self._database, self._leases, self._hold = database, leases, hold
+        self._lease, self._conversation = hold.lease, conversation
         self.views = {view.name: view for view in views}
-        self._granted = time.monotonic()
 
-    def known(self, address: Address) -> Mapping[str, bytes] | None:
+    def known(self, address: Address) -> Cells | None:
         """What `load` would give, if that takes no read. Any thread may ask."""
         view = self.views[address.document] if address.document in self._lease.names else None
         return view.cells(address.prefix) if view and view.has(address.prefix) else None
 
-    async def load(self, address: Address, *, fresh: bool = False) -> Mapping[str, bytes]:
+    async def load(self, address: Address, *, fresh: bool = False) -> Cells:
         """`fresh` also reads a held user again, whom turns that hold nothing can change."""
-        name, prefix, namespace = address.document, address.prefix, self._lease.namespace
-        view = self.views.get(name)
-        is_known = name == self._conversation if fresh else name in self._lease.names
-        if view is not None and is_known:
-            if view.has(prefix) or await self._database.extend(namespace, view, [prefix]):
-                return view.cells(prefix)
-            if name == self._conversation:
-                raise lease_lost(name)
-        view = self.views[name] = await self._database.view(namespace, name, [prefix])
-        return view.cells(prefix)
+        async with self._hold.lock:
+            if fresh or self.known(address) is None:
+                await self._reload([address])
+            return self.views[address.document].cells(address.prefix)
 
-    def commit(self, plan: Plan) -> Awaitable[dict[Address, Changes]]:
-        """Returns each scope's changes as they were stored."""
+    async def commit(self, plan: Plan) -> Stored | Unmerged:
         scopes = (*plan.deltas, *plan.emptied)
-        for address in scopes:
-            if address.document not in self._lease.names:
-                return self._merge(plan, scopes)
-        return self._commit(plan, scopes)
+        async with self._hold.lock:
+            try:
+                if unheld := {at.document for at in scopes}.difference(self._lease.names):
+                    await self._start_merging(sorted(unheld))
+                answer = await self._commit(plan, scopes)
+            except BaseException:
+                self._stop_merging()
+                raise
+            if isinstance(answer, Unmerged):
+                # Others wait a moment for it, and longer each time, so that it cannot starve.
+                call_later = asyncio.get_running_loop().call_later
+                self._giving_way = call_later(self._patience, self._give_way)
+                return answer
+            self._stop_merging()
+            if plan.emptied or plan.forgotten is not None:
+                await self._database.scrub()
+        if plan.final and self._hold in self._leases.open:  # it had nothing to write
+            await self._leases.release(self._hold)
+        return answer
 
-    async def _merge(self, plan: Plan, scopes: Sequence[Address]) -> dict[Address, Changes]:
+    async def _start_merging(self, names: Sequence[bytes]) -> None:
         """One at a time within the process, or all but one would have to try again."""
+        if self._giving_way is not None:
+            self._giving_way.cancel()
+        if self._merging:
+            return
         database, namespace = self._database, self._lease.namespace
-        async with contextlib.AsyncExitStack() as locks:
-            for name in sorted({at.document for at in scopes}.difference(self._lease.names)):
-                lock = database.merging.setdefault((namespace, name), asyncio.Lock())
-                await locks.enter_async_context(lock)
-                self.views[name] = database.cache.get(namespace, name) or self.views[name]
-            return await self._commit(plan, scopes)
+        for name in names:
+            lock = database.merging.setdefault((namespace, name), asyncio.Lock())
+            await lock.acquire()
+            self._merging = [*self._merging, lock]
+            self.views[name] = database.cache.get(namespace, name) or self.views[name]
 
-    async def _commit(self, plan: Plan, scopes: Sequence[Address]) -> dict[Address, Changes]:
+    def _give_way(self) -> None:
+        self._patience *= 2
+        self._stop_merging()
+
+    def _stop_merging(self) -> None:
+        locks, self._merging = self._merging, ()
+        for lock in locks:
+            lock.release()
+
+    async def _commit(self, plan: Plan, scopes: Sequence[Address]) -> Stored | Unmerged:
         database, lease = self._database, self._lease
-        tries, lost = 0, None
+        forgetting, chunks = None, None
         if plan.forgotten is not None and self._conversation is not None:
-            view = self.views[self._conversation]
-            lost = await forgetting.prepare(database, lease.namespace, view, plan.forgotten)
-        reload = False
+            forgetting = Forgetting(self.views[self._conversation], plan.forgotten)
+            [chunks] = await database.read(lease.namespace, [forgetting.load])
+        tries, reload = 0, not plan.is_certain
         for address in scopes:
             reload = reload or not self.views[address.document].has(address.prefix)
         while True:
             if reload:
                 await self._reload(scopes)
-            stamp = new_stamp()
             try:
-                drafts, stored = self._draft(plan, stamp, lost)
+                stored = self._merged(plan)
             except ConflictError:
                 if reload:
                     await self._require_lease()  # the clash may be with whoever took over
                     raise
                 reload = True  # the cached view that it clashed with may be the older one
                 continue
-            outcome = await send(
-                database,
-                lease,
-                list(map(Draft.write, drafts.values())),
-                release=plan.final,
-                was_applied=partial(self._was_applied, stamp, max(drafts)),
-                regain=self._regain,
-            )
-            if outcome is Outcome.DONE:
-                for name, draft in drafts.items():
-                    self.views[name] = view = draft.committed()
-                    database.cache.put(lease.namespace, view)
+            if isinstance(stored, Unmerged):
                 return stored
-            if outcome is Outcome.LEASE_LOST:
-                raise lease_lost(lease.names[0])
+            drafts, changed = self._drafts(stored, stamp := new_stamp())
+            if not (changed or plan.is_certain):
+                return stored
+            for address in plan.emptied:
+                drafts[address.document].forget_the_past()
+            if self._conversation is not None:
+                if forgetting is not None:
+                    forgetting.apply(drafts[self._conversation], chunks.cells if chunks else {})
+                self._record(plan, drafts[self._conversation], changed)
+            if await self._send(drafts, stamp, release=plan.final):
+                return stored
             if tries:
+                await self._require_conversation()
                 await asyncio.sleep(random.uniform(0, min(0.001 * tries, 0.02)))
             tries, reload = tries + 1, True
+
+    def _merged(self, plan: Plan) -> Stored | Unmerged:
+        stored, due = {}, {}
+        for address, delta in plan.deltas.items():
+            cells = self.views[address.document].cells(address.prefix)
+            if delta.modifiers and delta.due(cells):
+                due[address] = cells
+            else:
+                stored[address] = delta.onto(cells)
+        for address in plan.emptied:
+            stored[address] = dict.fromkeys(self.views[address.document].cells(address.prefix))
+        return Unmerged(due) if due else stored
+
+    def _drafts(self, stored: Stored, stamp: bytes) -> tuple[dict[bytes, Draft], Changed]:
+        held = self._conversation
+        drafts = {} if held is None else {held: Draft(self.views[held], stamp)}
+        changed: Changed = []
+        for (per, label, name, prefix), changes in stored.items():
+            if name not in drafts:
+                drafts[name] = Draft(self.views[name], stamp)
+            if keys := drafts[name].change(prefix, changes):
+                changed.append((per, label, keys))
+        return drafts, changed
+
+    def _record(self, plan: Plan, draft: Draft, changed: Changed) -> None:
+        view = draft.before
+        if (history := plan.history) is not None:
+            draft.change_history(history.kept, history.added)
+            if history.notes:
+                draft.change(layout.NOTES, history.notes)
+        if positions := plan.forgotten:
+            notes, left = view.cells(layout.NOTES), view.length() - len(positions)
+            kept = after_removal(notes, positions[0], left)
+            draft.change(layout.NOTES, {**dict.fromkeys(notes), **kept})
+        now, expires = self._database.times(view.updated)
+        draft.record_commit(
+            time=now,
+            expires=expires,
+            changed=changed,
+            user=plan.user,
+            turn_id=plan.turn_id,
+            finished=plan.final,
+            result=plan.result,
+        )
+
+    async def _send(self, drafts: Mapping[bytes, Draft], stamp: bytes, *, release: bool) -> bool:
+        """False if a document has changed since its view."""
+        database, lease = self._database, self._lease
+        writes = list(map(Draft.write, drafts.values()))
+        if release:
+            await self._leases.hand_over(self._hold)
+        # A user's or a shared document outlives the conversation, and sorts after it.
+        was_applied = partial(self._was_applied, stamp, max(drafts))
+        outcome = await send(
+            database, lease, writes, release=release, was_applied=was_applied, regain=self._regain
+        )
+        if outcome is Outcome.LEASE_LOST:
+            raise lease_lost(lease.names[0])
+        if outcome is Outcome.DONE:
+            for name, draft in drafts.items():
+                self.views[name] = view = draft.committed()
+                database.cache.put(lease.namespace, view)
+            if release:
+                self._leases.forget(self._hold)
+        return outcome is Outcome.DONE
 
     async def _regain(self) -> bool:
         """Take back a lease that cannot have lapsed yet, and so was forgotten in a restart.
@@ -185,7 +239,7 @@ class Committer:
         A lease does not wait for the disk. That is harmless if nobody has written since.
         """
         database, lease = self._database, self._lease
-        if time.monotonic() - self._granted >= lease.seconds:
+        if time.monotonic() - self._hold.granted >= lease.seconds:
             return False
         loads = [Load(name) for name in lease.names]
         found = await database.call(lambda: database.backend.begin(lease, loads))
@@ -201,62 +255,25 @@ class Committer:
         if outcome is Outcome.LEASE_LOST:
             raise lease_lost(lease.names[0]) from None
 
+    async def _require_conversation(self) -> None:
+        if (held := self._conversation) is not None:
+            [now] = await self._database.read(self._lease.namespace, [Load(held)])
+            if (now.stamp if now else b"") != self.views[held].stamp:
+                raise lease_lost(held)
+
     async def _reload(self, scopes: Sequence[Address]) -> None:
-        namespace, held = self._lease.namespace, self._conversation
+        """Read these scopes as they are now. The conversation's must be as they were."""
+        database, namespace, held = self._database, self._lease.namespace, self._conversation
         prefixes: dict[bytes, list[bytes]] = {}
         for address in scopes:
             prefixes.setdefault(address.document, []).append(address.prefix)
-        if held is not None:
-            view = self.views[held]
-            now = await self._database.view(namespace, held, prefixes.get(held, ()))
-            if now.stamp != view.stamp:
-                raise lease_lost(held)
-            view.scopes = {**view.scopes, **now.scopes}
         for name, some in prefixes.items():
             if name != held:
-                self.views[name] = await self._database.view(namespace, name, some)
-
-    def _draft(
-        self, plan: Plan, stamp: bytes, lost: forgetting.Forgetting | None
-    ) -> tuple[dict[bytes, Draft], dict[Address, Changes]]:
-        stored: dict[Address, Changes] = {}
-        for address, delta in plan.deltas.items():
-            stored[address] = delta.onto(self.views[address.document].cells(address.prefix))
-        for address in plan.emptied:
-            stored[address] = dict.fromkeys(self.views[address.document].cells(address.prefix))
-
-        held = self._conversation
-        drafts = {} if held is None else {held: Draft(self.views[held], stamp, plan.opened)}
-        changed: Changed = []
-        for (per, label, name, prefix), changes in stored.items():
-            if name not in drafts:
-                drafts[name] = Draft(self.views[name], stamp, plan.opened)
-            if keys := drafts[name].change(prefix, changes):
-                changed.append((per, label, keys))
-        if (last := max(drafts)) != held:  # a user's or a shared one outlives the conversation
-            drafts[last].record_receipt()
-        if held is None:
-            return drafts, stored
-        draft, forget = drafts[held], lost is not None
-        if (history := plan.history) is not None:
-            draft.change_history(history.kept, history.added)
-            if history.notes:
-                draft.change(layout.NOTES, history.notes)
-        if lost is not None:
-            draft.forget(lost)
-        for address in plan.emptied:
-            forget = forget or address.document == held
-        draft.record_commit(
-            time=self._database.now(self.views[held].updated),
-            expires=expiry(self._database),
-            changed=changed,
-            user=plan.user,
-            turn_id=plan.turn_id,
-            finished=plan.final,
-            result=plan.result,
-            forget=forget,
-        )
-        return drafts, stored
+                self.views[name] = await database.view(namespace, name, some)
+                continue
+            lacking = [prefix for prefix in some if not self.views[name].has(prefix)]
+            if lacking and not await database.extend(namespace, self.views[name], lacking):
+                raise lease_lost(name)
 
     async def _was_applied(self, stamp: bytes, witness: bytes) -> bool:
         """Ask the conversation; then, since it may have been deleted, the witness's receipts."""
@@ -267,26 +284,11 @@ class Committer:
             [now] = await database.views(namespace, [held])
             if witness == held or (now.stamp and now.head.epoch == self.views[held].head.epoch):
                 return False
-        view = self.views[witness]
-        [now] = await database.views(namespace, [witness])
-        receipts, ours = now.head.receipts, stamp[:RECEIPT_BYTES]
-        listed = [receipts[n : n + RECEIPT_BYTES] for n in range(0, len(receipts), RECEIPT_BYTES)]
-        last_seen = view.head.receipts[-RECEIPT_BYTES:]
-        overrun = ours not in listed and len(listed) == RECEIPTS and last_seen not in listed
+        answer = await has_receipt(database, namespace, self.views[witness], stamp)
         # A new conversation without this commit is no sign of a delete.
-        if overrun and (held is None or self.views[held].stamp):
+        if answer is None and (held is None or self.views[held].stamp):
             raise CommitUnknown(
-                f"{layout.describe(witness)} changed too often, while the database was away, to "
+                f"{describe(witness)} changed too often, while the database was away, to "
                 "tell whether this change was among them. Read it to find out."
             )
-        return ours in listed
-
-
-async def has_commit(database: Database, namespace: bytes, view: View, stamp: bytes) -> bool:
-    """Whether the version after this view of a conversation is the one with this stamp."""
-    version = view.head.version + 1
-    key = layout.commit_key(version)
-    [document] = await database.read(namespace, [Load(view.name, keys=[key])])
-    if document is None or key not in document.cells:
-        return False
-    return records.read_commit(view.envelope, document.cells, version).stamp == stamp
+        return bool(answer)

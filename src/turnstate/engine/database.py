@@ -6,15 +6,18 @@ Everything here runs on the engine's loop.
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
+from functools import partial
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from turnstate.backends.contract import Backend, Disconnected, Document, Load
+from turnstate.engine.cache import Cache
 from turnstate.engine.settings import Settings
 from turnstate.errors import StorageError
-from turnstate.format import layout
-from turnstate.format.envelope import Envelopes
-from turnstate.format.view import Cache, View
+from turnstate.format import layout, versions
+from turnstate.format.envelope import Envelope
+from turnstate.format.refresh import Refresh
+from turnstate.format.view import View
 
 T = TypeVar("T")
 
@@ -22,13 +25,13 @@ PATIENCE_SECONDS = 10.0
 """How long a call keeps trying a database that is away. A commit tries twice as long."""
 
 _FIRST_CONTACT_SECONDS = 2.0  # a database that never answered is most often a wrong URL
-_EAGER_SPANS = (layout.EAGER_SPAN,)
+_SKEW_MICROSECONDS = 10_000_000
 
 
 class Database:
     def __init__(self, backend: Backend, settings: Settings) -> None:
         self.backend, self.settings = backend, settings
-        self.envelopes = Envelopes(settings.cipher)
+        self.encrypts = settings.cipher is not None and settings.cipher.encrypts
         self.cache = Cache()
         self.confirmed: set[bytes] = set()
         """The namespaces for which this store is known to have the right key, or to need none."""
@@ -76,25 +79,47 @@ class Database:
         found = await self.call(lambda: self.backend.read(namespace, loads))
         return [None if each is None or layout.is_staged(each) else each for each in found]
 
+    def envelope(self, namespace: bytes, name: bytes) -> Envelope:
+        return Envelope(self.settings.cipher, namespace, name)
+
+    def refresh(self, namespace: bytes, name: bytes, further: Collection[bytes] = ()) -> Refresh:
+        cached = self.cache.get(namespace, name)
+        envelope = cached.envelope if cached else self.envelope(namespace, name)
+        return Refresh(envelope, cached, further)
+
+    async def refreshed(
+        self,
+        namespace: bytes,
+        refreshes: Sequence[Refresh],
+        documents: Sequence[Document | None] | None = None,
+    ) -> list[View]:
+        """Their views, all as of one moment. `documents` answer their first loads."""
+        while True:
+            if documents is None:
+                documents = await self.read(namespace, list(map(Refresh.load, refreshes)))
+            views = [view for view in map(Refresh.take, refreshes, documents) if view is not None]
+            if len(views) == len(refreshes):
+                for view in views:
+                    self.cache.put(namespace, view)
+                return views
+            documents = None
+
     async def views(self, namespace: bytes, names: Sequence[bytes]) -> list[View]:
-        """These documents as they are now, all as of one moment."""
-        loading = Loading(self, namespace, names)
-        return loading.views(await self.read(namespace, loading.loads()))
+        """These documents as they are now."""
+        return await self.refreshed(namespace, [self.refresh(namespace, name) for name in names])
 
     async def view(self, namespace: bytes, name: bytes, prefixes: Collection[bytes]) -> View:
         """A document as it is now, with these scopes."""
-        view = self.cache.get(namespace, name)
         further = [prefix for prefix in prefixes if prefix not in layout.EAGER]
-        lacking = [prefix for prefix in further if not view.has(prefix)] if view else []
-        if view and lacking:
-            if await self.extend(namespace, view, lacking):
-                return view
-            view = None
-        spans = [layout.EAGER_SPAN, *map(layout.scope_span, further)]
-        [document] = await self.read(
-            namespace, [Load(name, spans, (), view.stamp if view else b"")]
-        )
-        return self.adopt(namespace, name, document, view, further)
+        [view] = await self.refreshed(namespace, [self.refresh(namespace, name, further)])
+        return view
+
+    async def view_at(
+        self, namespace: bytes, seen: View, version: int, further: Sequence[bytes] = ()
+    ) -> View:
+        """The conversation of which `seen` is a view, at `version`, with these further scopes."""
+        [document] = await self.read(namespace, [versions.load_at(seen.name, version, further)])
+        return versions.view_at(seen, document, version, further)
 
     async def extend(self, namespace: bytes, view: View, prefixes: Sequence[bytes]) -> bool:
         """Add further scopes to a view, unless its document has changed since."""
@@ -103,60 +128,36 @@ class Database:
         if document is None or document.stamp != view.stamp:
             return False
         view.learn(document, prefixes)
-        self.reweigh(namespace, view)
+        self.cache.reweigh(namespace, view)
         return True
 
-    def reweigh(self, namespace: bytes, view: View) -> None:
-        if self.cache.get(namespace, view.name) is view:
-            self.cache.put(namespace, view)
+    async def confirmed_by(self, namespace: bytes, look: Callable[[], Awaitable[bool]]) -> bool:
+        """Whether `look` finds a commit, and that is as durable as an answered one would be."""
+        if not await look():
+            return False
+        await self.confirm(namespace)
+        return await look()  # a failover in between may have lost it
 
-    def adopt(
-        self,
-        namespace: bytes,
-        name: bytes,
-        document: Document | None,
-        cached: View | None,
-        further: Sequence[bytes] = (),
-    ) -> View:
-        if document is not None and cached is not None and document.stamp == cached.stamp:
-            return cached
-        envelope = self.envelopes.of(namespace, name)
-        view = View(name, envelope) if document is None else View.of(document, envelope, further)
-        self.cache.put(namespace, view)
-        return view
+    async def confirm(self, namespace: bytes) -> None:
+        await self.call(partial(self.backend.confirm, namespace))
 
-    def now(self, after: int = 0) -> int:
-        """The time in microseconds, but always later than the last, whatever the clock does."""
-        self._clock = max(time.time_ns() // 1000, self._clock + 1)
-        return max(self._clock, after + 1)
+    async def scrub(self) -> bool:
+        return bool(await self.call(self.backend.scrub))
 
+    def times(self, after: int, like: Document | None = None) -> tuple[int, int | None]:
+        """The time of a commit that follows one at `after`, and when it expires.
 
-class Loading:
-    """One read of some documents, which skips those whose cached view is still current."""
-
-    __slots__ = ("_cached", "_database", "_keys", "_names", "_namespace")
-
-    def __init__(
-        self,
-        database: Database,
-        namespace: bytes,
-        names: Sequence[bytes],
-        keys: Sequence[bytes] = (),
-    ) -> None:
-        """`keys` are further cells to read from the first document."""
-        self._database, self._namespace, self._names, self._keys = database, namespace, names, keys
-        self._cached: list[View | None] = []
-
-    def loads(self) -> list[Load]:
-        loads, keys, self._cached = [], self._keys, []
-        for name in self._names:
-            self._cached.append(view := self._database.cache.get(self._namespace, name))
-            loads.append(Load(name, _EAGER_SPANS, keys, view.stamp if view else b""))
-            keys = ()
-        return loads
-
-    def views(self, documents: Sequence[Document | None]) -> list[View]:
-        return [
-            self._database.adopt(self._namespace, *found)
-            for found in zip(self._names, documents, self._cached, strict=True)
-        ]
+        Times rise although clocks differ a little, but a clock that was far off is not followed.
+        An operator's store has no ttl, and must not make a conversation permanent: its commits
+        take the ttl of the one that they are `like`.
+        """
+        now = latest = time.time_ns() // 1000
+        for earlier in (self._clock, after):
+            if latest <= earlier < now + _SKEW_MICROSECONDS:
+                latest = earlier + 1
+        self._clock = latest
+        if (ttl := self.settings.ttl) is not None:
+            return latest, latest + int(ttl * 1e6)
+        if like is None or like.expires is None:
+            return latest, None
+        return latest, max(latest + like.expires - like.updated, like.expires)

@@ -1,7 +1,7 @@
 """Deletes expired conversations in the background, so that `ttl` needs no cron job."""
 
 import asyncio
-import contextlib
+import logging
 
 from turnstate.engine.database import Database
 from turnstate.errors import StorageError
@@ -31,6 +31,10 @@ async def keep_sweeping(database: Database) -> None:
     if ttl is None:  # otherwise at once, for processes that live only a moment
         await asyncio.sleep(interval)
     while True:
-        with contextlib.suppress(StorageError):  # the next round tries again
+        try:
             await sweep(database, scrub=ttl is not None)
+        except StorageError:
+            pass  # the next round tries again
+        except Exception:
+            logging.getLogger("turnstate").exception("A sweep failed, and will be tried again.")
         await asyncio.sleep(interval)

@@ -9,7 +9,7 @@ import contextvars
 import inspect
 import threading
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -19,28 +19,38 @@ T = TypeVar("T")
 
 
 class Mailbox:
-    """Ends a loop's waits for other threads, waking it once for all that end together."""
+    """Runs other threads' callbacks on a loop, waking it once for all that come together."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
-        self._due: deque[asyncio.Future[None]] = deque()
+        self.due: deque[Callable[[], object]] = deque()
         self._woken = False
         self._context = contextvars.Context()  # not the sender's, which holds its turn
 
-    def wake(self, future: asyncio.Future[None]) -> None:
-        self._due.append(future)
-        if not self._woken:
-            self._woken = True
-            try:
+    def post(self, callback: Callable[[], object]) -> None:
+        """`callback` must not raise."""
+        if self.loop.is_closed():
+            return
+        try:
+            self.due.append(callback)
+            if not self._woken:
+                self._woken = True
                 self.loop.call_soon_threadsafe(self._drain, context=self._context)
-            except RuntimeError:  # the loop is closed, so nobody waits
-                self._due.clear()
+        except RuntimeError:  # the loop has just closed, so nobody waits
+            pass
+        except BaseException:  # Ctrl-C, which may have come before the loop was woken
+            self.loop.call_soon_threadsafe(self._drain, context=self._context)
+            raise
 
     def _drain(self) -> None:
         self._woken = False
-        while self._due:
-            if not (future := self._due.popleft()).done():
-                future.set_result(None)
+        while self.due:
+            self.due.popleft()()
+
+
+def resolve(future: asyncio.Future[None] | None) -> None:
+    if future is not None and not future.done():
+        future.set_result(None)
 
 
 class _ThreadState(threading.local):
@@ -52,14 +62,27 @@ class _ThreadState(threading.local):
 _thread = _ThreadState()
 
 
+running_loop: Callable[[], asyncio.AbstractEventLoop | None] = asyncio._get_running_loop
+
+
 def is_blocking() -> bool:
-    return _thread.blocked is asyncio._get_running_loop()
+    return _thread.blocked is running_loop()
+
+
+def require_asyncio() -> None:
+    """Before work is started that its caller would be unable to wait for."""
+    if running_loop() is None and not is_blocking():
+        raise RuntimeError(
+            "turnstate's async calls need asyncio. Under trio, use store.sync or turnstate.sync "
+            "in a thread: `await trio.to_thread.run_sync(handler)`."
+        )
 
 
 def block(call: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine that awaits nothing but turnstate's calls, blocking this thread."""
-    outer, _thread.blocked = _thread.blocked, asyncio._get_running_loop()
+    outer = _thread.blocked
     try:
+        _thread.blocked = running_loop()
         call.send(None)
     except StopIteration as finished:
         result: T = finished.value
@@ -68,6 +91,18 @@ def block(call: Coroutine[Any, Any, T]) -> T:
         _thread.blocked = outer
     call.close()
     raise RuntimeError("A blocking call awaited something that needs an event loop.")
+
+
+def iterate(items: AsyncIterator[T]) -> Iterator[T]:
+    """`block` for an async iterator."""
+
+    async def step() -> list[T]:
+        async for item in items:
+            return [item]
+        return []
+
+    while found := block(step()):
+        yield found[0]
 
 
 async def settle(result: T | Awaitable[T]) -> T:
@@ -151,9 +186,20 @@ class Job(Generic[T]):
             if not self.done:
                 signal.acquire()
             return None
+        require_asyncio()
         loop = asyncio.get_running_loop()
         if (mailbox := _thread.mailbox) is None or mailbox.loop is not loop:
             mailbox = _thread.mailbox = Mailbox(loop)
         future = loop.create_future()
-        self._wakers.append(partial(mailbox.wake, future))
+        self._wakers.append(partial(mailbox.post, partial(resolve, future)))
         return None if self.done else future
+
+
+async def finish(job: Job[T]) -> T:
+    """The job's result. A cancellation is raised only once the job has ended."""
+    interruption = await job.outlast()
+    try:
+        return job.result()
+    finally:
+        if interruption is not None:
+            raise interruption

@@ -10,9 +10,9 @@ from functools import partial
 from turnstate.backends.contract import Document, Lease, Load, Outcome, Write
 from turnstate.engine.database import Database
 from turnstate.errors import CorruptRecord
-from turnstate.format import layout, records
-from turnstate.format.draft import new_stamp
+from turnstate.format import layout
 from turnstate.format.envelope import Envelope
+from turnstate.format.records import Head, new_stamp
 
 LOAD = Load(layout.KEY_CHECK)
 _REMEMBERED = 10_000
@@ -21,15 +21,15 @@ _SAMPLED = 100  # a document that is damaged, or still being copied, says nothin
 
 async def confirm(database: Database, namespace: bytes, found: Document | None) -> None:
     """Raise `EncryptionKeyError` unless the store may write here. `found` answers `LOAD`."""
-    while found is None and database.envelopes.encrypts:
+    while found is None and database.encrypts:
         scan = partial(database.backend.scan, namespace, tag=None, after=b"", limit=_SAMPLED)
         for document in await database.call(scan):
-            require_key(database.envelopes.of(namespace, document.name), document)
+            require_key(database.envelope(namespace, document.name), document)
         if await renew(database, namespace, None):
             break
         [found] = await database.read(namespace, [LOAD])
     if found is not None:
-        require_key(database.envelopes.of(namespace, found.name), found)
+        require_key(database.envelope(namespace, found.name), found)
     if len(database.confirmed) >= _REMEMBERED:
         database.confirmed.clear()
     database.confirmed.add(namespace)
@@ -43,8 +43,8 @@ def require_key(envelope: Envelope, document: Document) -> None:
 async def renew(database: Database, namespace: bytes, found: Document | None) -> bool:
     """Replace `found` with the check for today's key. False if another process was quicker."""
     write = Write(layout.KEY_CHECK, found.stamp if found else b"", b"")
-    if database.envelopes.encrypts:
-        head = records.pack(database.envelopes.of(namespace, write.name), b"", layout.Head())
+    if database.encrypts:
+        head = database.envelope(namespace, write.name).pack(b"", Head())
         write = write._replace(stamp=new_stamp(), head=head)
     lease = Lease(namespace, (), new_stamp(), database.settings.lease)
     commit = partial(database.backend.commit, lease, [write], release=False)

@@ -12,18 +12,15 @@ import os
 import sys
 import threading
 import time
-import weakref
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from turnstate.backends import BackendFactory
 from turnstate.backends.contract import Backend, Disconnected
 from turnstate.engine.database import Database
-from turnstate.engine.doorway import Doorway
 from turnstate.engine.expiry import keep_sweeping
-from turnstate.engine.jobs import Job
-from turnstate.engine.leases import RELEASE_SECONDS, Hold, Holds
+from turnstate.engine.jobs import Job, Mailbox
+from turnstate.engine.leases import RELEASE_SECONDS, Hold, Leases
 from turnstate.engine.settings import Settings
 from turnstate.errors import StorageError
 
@@ -40,14 +37,14 @@ class Engine:
                 "asyncio, such as gunicorn's gthread worker."
             )
         self.database = Database(backend, settings)
-        self.holds = Holds(self.database)
+        self.leases = Leases(self.database)
         self.inherited = False
         """True in a forked child, where the thread is gone and the connections are the parent's."""
         self.stopped: Job[None] = Job()
-        self._doorway = Doorway()
-        self._loop = asyncio.SelectorEventLoop(self._doorway)
+        self._loop = asyncio.SelectorEventLoop()
+        self._mailbox = Mailbox(self._loop)
         self._lock = threading.RLock()  # re-entered when the garbage collector ends a turn
-        self._jobs: dict[Job[Any], asyncio.Task[None] | None] = {}
+        self._jobs: dict[Job[Any], asyncio.Task[None]] = {}
         self._chores: list[asyncio.Task[None]] = []
         self._closing = self._stopping = False
         run = partial(contextvars.Context().run, self._run)  # not the caller's, which has its turn
@@ -65,8 +62,7 @@ class Engine:
         with self._lock:
             if self._stopping:
                 return None
-            self._jobs[job] = None
-        self._doorway.post(partial(self._start, job, work, answer_within))
+            self._mailbox.post(partial(self._start, job, work, answer_within))
         return job
 
     def submit(self, work: Callable[["Engine"], Awaitable[T]]) -> Job[T]:
@@ -76,20 +72,20 @@ class Engine:
         return job
 
     def release(self, hold: Hold) -> Job[None] | None:
-        hold.ticket.leaving = True
-        return self.offer(lambda _: self.holds.release(hold), answer_within=RELEASE_SECONDS)
+        hold.leaving = True
+        return self.offer(lambda _: self.leases.release(hold), answer_within=RELEASE_SECONDS)
 
     def start_chores(self) -> None:
         """Not before the first hold, so that a store that is only read is never written."""
         if not self._chores:
-            self._chores.append(asyncio.create_task(self.holds.keep_renewing()))
+            self._chores.append(asyncio.create_task(self.leases.keep_renewing(self.release)))
             self._chores.append(asyncio.create_task(keep_sweeping(self.database)))
 
     def close(self) -> None:
         """Stop as soon as no turn is open and no work is under way."""
         if not self.inherited:
             self._closing = True
-            self._doorway.post(self._stop_if_idle)
+            self._mailbox.post(self._stop_if_idle)
 
     def _start(
         self, job: Job[T], work: Callable[["Engine"], Awaitable[T]], answer_within: float | None
@@ -101,13 +97,11 @@ class Engine:
     ) -> None:
         timer = self._loop.call_later(answer_within, job.resolve) if answer_within else None
         try:
-            answer = partial(job.resolve, await work(self))
+            job.resolve(await work(self))
         except Disconnected as error:
-            failure = StorageError(f"{error} Nothing was written; try again later.")
-            answer = partial(job.resolve, error=failure)
+            job.resolve(error=StorageError(f"{error} Nothing was written; try again later."))
         except BaseException as error:
-            answer = partial(job.resolve, error=error)
-        self._doorway.leaving.append(answer)
+            job.resolve(error=error)
         if timer is not None:
             timer.cancel()
         del self._jobs[job]
@@ -116,7 +110,7 @@ class Engine:
 
     def _stop_if_idle(self) -> None:
         with self._lock:
-            if not (self._stopping or self._jobs or self.holds.open):
+            if not (self._stopping or self._jobs or self._mailbox.due or self.leases.open):
                 self._stopping = True
                 self._loop.stop()
 
@@ -140,57 +134,14 @@ class Engine:
         await asyncio.gather(*left, return_exceptions=True)
 
 
-class Connector:
-    """Gives a store a running engine: on first use, and again after a close or a fork."""
-
-    def __init__(self, factory: BackendFactory, settings: Settings) -> None:
-        self.settings = settings
-        self._factory = factory
-        self._unused: Backend | None = factory()  # made now, so that a bad URL fails now
-        self.location = self._unused.location
-        self._engine: Engine | None = None
-
-    def submit(self, work: Callable[[Engine], Awaitable[T]]) -> Job[T]:
-        return self.start(work)[1]
-
-    def start(self, work: Callable[[Engine], Awaitable[T]]) -> tuple[Engine, Job[T]]:
-        engine = self._engine
-        while engine is None or (job := engine.offer(work)) is None:
-            engine = self._replace(engine)
-        return engine, job
-
-    def _replace(self, stopped: Engine | None) -> Engine:
-        with _starting:
-            if self._engine is None or self._engine is stopped:
-                backend, self._unused = self._unused or self._factory(), None
-                self._engine = Engine(backend, self.settings)
-                weakref.finalize(self, _close_if_alive, weakref.ref(self._engine)).atexit = False
-            return self._engine
-
-    async def close(self) -> None:
-        engine = self._engine
-        if engine is None or engine.inherited:
-            return
-        engine.close()
-        if all(hold.ticket.leaving for hold in engine.holds.open.copy()):
-            await engine.stopped.wait()
-            engine.thread.join()
-
-
 _engines: set[Engine] = set()
-_starting = threading.RLock()
-
-
-def _close_if_alive(reference: "weakref.ref[Engine]") -> None:
-    if (engine := reference()) is not None:
-        engine.close()
 
 
 @atexit.register
 def _close_all() -> None:
     engines = [engine for engine in _engines.copy() if not engine.inherited]
     for engine in engines:
-        for hold in engine.holds.open.copy():
+        for hold in engine.leases.open.copy():
             engine.release(hold)
         engine.close()
     deadline = time.monotonic() + _EXIT_SECONDS
@@ -200,8 +151,6 @@ def _close_all() -> None:
 
 def _disown_all() -> None:
     # They stay in the set: collecting one would close sockets that the parent still uses.
-    global _starting
-    _starting = threading.RLock()
     for engine in _engines:
         engine.inherited = True
 

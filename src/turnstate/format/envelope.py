@@ -2,11 +2,16 @@
 
 import struct
 import sys
-from typing import Protocol
+import threading
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, Protocol
 from zlib import crc32
 
 from turnstate.errors import CorruptRecord, EncryptionKeyError
-from turnstate.format.layout import describe
+from turnstate.format import layout, records
+from turnstate.format.kinds import describe
+from turnstate.format.records import Commit, Head, Undo
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -41,35 +46,32 @@ class Cipher(Protocol):
     def decrypt(self, data: bytes, place: bytes) -> bytes: ...
 
 
-class Envelopes:
-    """One engine's way to wrap values."""
+class _Compressor(threading.local):
+    def __init__(self) -> None:
+        self.compress = zstd.ZstdCompressor(level=1).compress  # on chats, 2% over the default
 
-    def __init__(self, cipher: Cipher | None) -> None:
-        self.cipher = cipher
-        self.encrypts = cipher is not None and cipher.encrypts
-        self.compressor = zstd.ZstdCompressor(level=1)  # on chats, 2% larger than the default
 
-    def of(self, namespace: bytes, document: bytes) -> "Envelope":
-        return Envelope(self, namespace, document)
+_compressor = _Compressor()
 
 
 class Envelope:
-    """Wraps the cells of one document. Its head has the empty key."""
+    """Wraps and reads the cells of one document. Its head has the empty key."""
 
-    __slots__ = ("_document", "_place", "_seed", "_shared")
+    __slots__ = ("_cipher", "_place", "_seed", "document")
 
-    def __init__(self, shared: Envelopes, namespace: bytes, document: bytes) -> None:
-        self._shared, self._document = shared, document
+    def __init__(self, cipher: Cipher | None, namespace: bytes, document: bytes) -> None:
+        self._cipher, self.document = cipher, document
         self._place = b"%d:%b%d:%b" % (len(namespace), namespace, len(document), document)
         self._seed = crc32(self._place)
 
     def wrap(self, key: bytes, payload: bytes) -> bytes:
         flags = 0
-        if len(payload) >= _WORTH_COMPRESSING:
-            packed = self._shared.compressor.compress(payload, zstd.ZstdCompressor.FLUSH_FRAME)
+        if len(payload) >= _WORTH_COMPRESSING and key:  # a head is mostly random bytes
+            packed = _compressor.compress(payload, zstd.ZstdCompressor.FLUSH_FRAME)
             if len(packed) < len(payload):
                 flags, payload = COMPRESSED, packed
-        if (cipher := self._shared.cipher) is not None and cipher.encrypts:
+            del packed
+        if (cipher := self._cipher) is not None and cipher.encrypts:
             flags |= ENCRYPTED
             payload = cipher.encrypt(payload, b"%c%b%b" % (flags, self._place, key))
         return _PREFIX.pack(flags, crc32(payload, crc32(key, self._seed ^ flags))) + payload
@@ -81,9 +83,9 @@ class Envelope:
             raise self.damaged(key, "fails its checksum")
         if flags & ENCRYPTED:
             payload = self._decrypt(flags, key, payload)
-        elif (cipher := self._shared.cipher) is not None and not cipher.accepts_plain:
+        elif (cipher := self._cipher) is not None and not cipher.accepts_plain:
             raise EncryptionKeyError(
-                f"{describe(self._document, key)} is not encrypted, and the store has a key. If "
+                f"{describe(self.document, key)} is not encrypted, and the store has a key. If "
                 "it dates from before the key, open with key=[key, None] and call reencrypt()."
             )
         try:
@@ -92,15 +94,15 @@ class Envelope:
             raise self.damaged(key, "cannot be decompressed") from None
 
     def _decrypt(self, flags: int, key: bytes, payload: bytes) -> bytes:
-        if (cipher := self._shared.cipher) is None:
+        if (cipher := self._cipher) is None:
             raise EncryptionKeyError(
-                f"{describe(self._document)} is encrypted. Open the store with its key."
+                f"{describe(self.document)} is encrypted. Open the store with its key."
             )
         try:
             return cipher.decrypt(payload, b"%c%b%b" % (flags, self._place, key))
         except UnknownKey:
             raise EncryptionKeyError(
-                f"{describe(self._document)} is encrypted with another key. Open the store with "
+                f"{describe(self.document)} is encrypted with another key. Open the store with "
                 "that key, or during a rotation with both: key=[new, old]."
             ) from None
         except Forged:
@@ -108,14 +110,49 @@ class Envelope:
 
     def is_current(self, stored: bytes) -> bool:
         """Whether `wrap` would use the same key for it today, or likewise none."""
-        cipher, is_encrypted = self._shared.cipher, bool(stored and stored[0] & ENCRYPTED)
+        cipher, is_encrypted = self._cipher, bool(stored and stored[0] & ENCRYPTED)
         if cipher is None or not cipher.encrypts:
             return not is_encrypted
         return is_encrypted and cipher.is_newest(stored[5:])
 
+    def pack(self, key: bytes, record: object) -> bytes:
+        return self.wrap(key, records.pack(record))
+
+    def unpack(self, key: bytes, stored: bytes | None) -> Any:
+        if stored is None:
+            raise self.damaged(key, "is missing")
+        try:
+            return records.unpack(self.unwrap(key, stored))
+        except ValueError:
+            raise self.damaged(key, "cannot be decoded") from None
+
+    def head(self, stored: bytes) -> Head:
+        try:
+            return Head.of(self.unpack(b"", stored), partial(describe, self.document))
+        except TypeError:
+            raise self.damaged(b"", "is not such a record") from None
+
+    def commit(self, cells: Mapping[bytes, bytes], version: int) -> Commit:
+        key = layout.commit_key(version)
+        return Commit.of(self.unpack(key, cells.get(key)))
+
+    def undo(self, cells: Mapping[bytes, bytes], version: int) -> Undo:
+        key = layout.undo_key(version)
+        found, undone, *_ = self.unpack(key, cells.get(key))
+        if found != version:
+            raise self.damaged(key, "belongs to another version")
+        return dict(undone)
+
+    def require_count(self, cells: Mapping[bytes, bytes], prefix: bytes, found: int) -> None:
+        """Raise unless this further or member scope should have as many keys as were `found`."""
+        key = layout.count_key(prefix)
+        count = self.unpack(key, cells[key]) if key in cells else 0
+        if count != found:
+            raise self.damaged(key, f"counts {count!r} keys, and there are {found}")
+
     def damaged(self, key: bytes, how: str) -> CorruptRecord:
         error = CorruptRecord(
-            f"{describe(self._document, key)} {how}. Nothing was changed. Run `turnstate check`, "
+            f"{describe(self.document, key)} {how}. Nothing was changed. Run `turnstate check`, "
             "then restore a backup or delete what is damaged."
         )
         error.how = how

@@ -1,16 +1,14 @@
-"""Maps positions in a history to the numbers of stored messages.
+"""Ranges of message numbers.
 
 Messages are numbered as they are appended and never move. A history is those numbers without its
 gaps: the ranges that were popped, cleared, rewound or erased.
 """
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Mapping
-from itertools import accumulate
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterable
 
-from msgpack import packb
-
-from turnstate.format.codec import decode, encode
+from turnstate.format.codec import decode, encode_unchecked
 
 Range = tuple[int, int]
 
@@ -25,54 +23,66 @@ def merged(ranges: Iterable[Range]) -> list[Range]:
     return joined
 
 
-def read_ranges(raw: bytes | None) -> list[Range]:
-    return [(start, stop) for start, stop in decode(raw)] if raw else []
+def read_ranges(*raws: bytes | None) -> list[Range]:
+    return [(start, stop) for raw in raws if raw for start, stop in decode(raw)]
 
 
 def write_ranges(ranges: Iterable[Range]) -> bytes:
-    return encode([list(gap) for gap in merged(ranges)])
+    return encode_unchecked(list(map(list, merged(ranges))))
 
 
-def with_last_range(raw: bytes | None, start: int, stop: int) -> bytes:
-    """`write_ranges` with one more, past which there is none. It leaves the earlier ones to C."""
-    ranges = decode(raw) if raw else []
-    while ranges and ranges[-1][1] >= start:
-        start = min(start, ranges.pop()[0])
-    packed: bytes = packb([*ranges, [start, stop]])
-    return packed
+class Ranges:
+    """Counts the numbers that some ranges cover, and finds those that they leave."""
 
+    __slots__ = ("_covered", "_positions", "_starts")
 
-class Gaps:
-    __slots__ = ("_positions", "_skipped")
+    def __init__(self, ranges: Iterable[Range] = ()) -> None:
+        # For each range: where it starts, and how many numbers before it are covered and left.
+        self._starts, self._covered, self._positions = array("q"), array("q", [0]), array("q")
+        self._extend(ranges)
 
-    def __init__(self, cells: Mapping[str, bytes], end: int) -> None:
-        """`cells` are those under `layout.GAPS`. Gaps past `end` belong to later versions."""
-        gaps = merged((a, min(b, end)) for raw in cells.values() for a, b in read_ranges(raw))
-        self._skipped = list(accumulate((stop - start for start, stop in gaps), initial=0))
-        self._positions = [start - self._skipped[n] for n, (start, _) in enumerate(gaps)]
+    def _extend(self, ranges: Iterable[Range]) -> None:
+        for start, stop in merged(ranges):
+            self._starts.append(start)
+            self._positions.append(start - self._covered[-1])
+            self._covered.append(self._covered[-1] + stop - start)
 
-    def cut(self, length: int, end: int) -> "Gaps":
-        """With all but the first `length` messages removed."""
-        cut, before = Gaps({}, 0), bisect_left(self._positions, length)
-        cut._positions = [*self._positions[:before], length]
-        cut._skipped = [*self._skipped[: before + 1], end - length]
-        return cut
+    def _range(self, index: int) -> Range:
+        return self._starts[index], self._positions[index] + self._covered[index + 1]
 
-    def length(self, end: int) -> int:
-        return end - self._skipped[-1]
+    def union(self, more: list[Range]) -> "Ranges":
+        """It costs what lies past the first of `more`, which for a pop is next to nothing."""
+        if not more:
+            return self
+        kept, union = max(bisect_right(self._starts, min(more)[0]) - 1, 0), Ranges()
+        union._starts, union._positions = self._starts[:kept], self._positions[:kept]
+        union._covered = self._covered[: kept + 1]
+        union._extend([*map(self._range, range(kept, len(self._starts))), *more])
+        return union
+
+    def below(self, number: int) -> int:
+        count = bisect_right(self._starts, number)
+        return count and min(self._covered[count], number - self._positions[count - 1])
+
+    def within(self, start: int, stop: int) -> int:
+        return self.below(stop) - self.below(start)
+
+    def clipped(self, start: int, stop: int) -> list[Range]:
+        """The parts of the ranges that lie from `start` up to `stop`."""
+        first = max(bisect_right(self._starts, start) - 1, 0)
+        near = map(self._range, range(first, bisect_right(self._starts, stop)))
+        return merged((max(low, start), min(high, stop)) for low, high in near)
 
     def number(self, position: int) -> int:
-        return position + self._skipped[bisect_right(self._positions, position)]
+        """The number at this position among those that are left."""
+        return position + self._covered[bisect_right(self._positions, position)]
 
-    def ranges(self, start: int, stop: int) -> list[Range]:
-        """The numbers of the messages at these positions."""
+    def numbers(self, start: int, stop: int) -> list[Range]:
+        """The numbers at these positions among those that are left."""
         found = []
         passed = bisect_right(self._positions, start)
         while start < stop:
             until = min(stop, self._positions[passed]) if passed < len(self._positions) else stop
-            found.append((start + self._skipped[passed], until + self._skipped[passed]))
+            found.append((start + self._covered[passed], until + self._covered[passed]))
             start, passed = until, passed + 1
         return found
-
-
-NO_GAPS = Gaps({}, 0)

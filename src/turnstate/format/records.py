@@ -1,17 +1,108 @@
-"""Packs the store's own records into cells, and reads them back."""
+"""The store's own records, as MessagePack arrays. A reader ignores fields that it does not know."""
 
+import os
 import threading
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
 
 import msgpack
 
+from turnstate.backends.migrations import steps_after
 from turnstate.format import layout
-from turnstate.format.envelope import Envelope
-from turnstate.format.layout import Commit, Head
+from turnstate.format.layout import Per
+
+RECEIPTS, RECEIPT_BYTES = 32, 4
+
+Changed = list[tuple[Per, str | None, list[str]]]
+"""For each scope that a commit changed: whose it is, its name, and the keys."""
 
 Undo = dict[bytes, bytes | None]
 """What the cells that one commit changed held before it."""
+
+# Each step gives a head's fields in the next format. A document is migrated as it is read, and
+# stored so by its next write: under its lease or stamp, and whole or not at all.
+_MIGRATIONS: list[Callable[[list[Any]], list[Any]]] = [
+    lambda fields: fields,
+    lambda fields: [*fields, 2, 0, b"", {}],  # an empty journal
+]
+FORMAT = len(_MIGRATIONS)
+_FORMAT_FIELD = 7
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def new_stamp() -> bytes:
+    return os.urandom(8)
+
+
+def moment(microseconds: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=microseconds)
+
+
+def microseconds(time: datetime) -> int:
+    return (time - _EPOCH) // timedelta(microseconds=1)
+
+
+class Head(NamedTuple):
+    """A document's header."""
+
+    version: int = 0
+    end: int = 0
+    """How many messages were ever appended."""
+    epoch: bytes = b""
+    """Random. It changes whenever messages that were stored are no longer as they were."""
+    floor: int = 0
+    """No version below this one can be read."""
+    eager: int = 0
+    """How many cells are in `EAGER_SPAN`, so that a lost one is noticed."""
+    tagged: bytes = b""
+    """The digest of a user whom the document is known to be tagged with."""
+    receipts: bytes = b""
+    """The first bytes of its last stamps, which tell what commits it comes from."""
+    format: int = FORMAT
+    page: int = 0
+    """The number of the journal's open page, which is `recent`."""
+    page_id: bytes = b""
+    recent: Mapping[bytes, bytes] = {}
+
+    @property
+    def oldest(self) -> int:
+        return max(self.floor, self.version - layout.KEPT_VERSIONS)
+
+    def comes_from(self, stamp: bytes, version: int) -> bool:
+        """Whether the commit of that version is known to have had this stamp."""
+        stop = len(self.receipts) - (self.version - version) * RECEIPT_BYTES
+        return stop > 0 and self.receipts[stop - RECEIPT_BYTES : stop] == stamp[:RECEIPT_BYTES]
+
+    @classmethod
+    def of(cls, fields: list[Any], what: Callable[[], str]) -> "Head":
+        found = fields[_FORMAT_FIELD] if len(fields) > _FORMAT_FIELD else 1
+        for step in steps_after(what(), found, _MIGRATIONS) if found != FORMAT else ():
+            fields = step(fields)
+        return cls._make(fields[: len(cls._fields)])
+
+
+class Commit(NamedTuple):
+    """The record of one version of a conversation."""
+
+    stamp: bytes
+    time: int
+    user: str | None
+    turn_id: str | None
+    finished: bool
+    result: bytes | None
+    start: int
+    end: int
+    changed: Changed
+    removed: int = 0
+    """How many messages it took out of the history."""
+    size: int = 0
+    """The bytes of the values, messages and result that it wrote to the conversation."""
+    rewound_to: int | None = None
+
+    @classmethod
+    def of(cls, fields: list[Any]) -> "Commit":
+        return cls(*fields[: len(cls._fields)])
 
 
 class _Packer(threading.local):
@@ -25,44 +116,12 @@ _packer = _Packer()
 _KEEP_PACKER_UP_TO = 256 * 1024  # its buffer never shrinks
 
 
-def pack(envelope: Envelope, key: bytes, record: object) -> bytes:
-    packed = _packer.pack(record)
+def pack(record: object) -> bytes:
+    packed: bytes = _packer.pack(record)
     if len(packed) > _KEEP_PACKER_UP_TO:
         _Packer.__init__(_packer)
-    return envelope.wrap(key, packed)
+    return packed
 
 
-def unpack(envelope: Envelope, key: bytes, stored: bytes | None) -> Any:
-    if stored is None:
-        raise envelope.damaged(key, "is missing")
-    try:
-        return msgpack.unpackb(envelope.unwrap(key, stored), unicode_errors="surrogatepass")
-    except ValueError:
-        raise envelope.damaged(key, "cannot be decoded") from None
-
-
-def read_head(envelope: Envelope, stored: bytes) -> Head:
-    return Head(*unpack(envelope, b"", stored))
-
-
-def read_commit(envelope: Envelope, cells: Mapping[bytes, bytes], version: int) -> Commit:
-    key = layout.commit_key(version)
-    return Commit(*unpack(envelope, key, cells.get(key)))
-
-
-def read_undo(envelope: Envelope, cells: Mapping[bytes, bytes], version: int) -> Undo:
-    key = layout.undo_key(version)
-    found, undone = unpack(envelope, key, cells.get(key))
-    if found != version:
-        raise envelope.damaged(key, "belongs to another version")
-    return dict(undone)
-
-
-def require_count(
-    envelope: Envelope, cells: Mapping[bytes, bytes], prefix: bytes, found: int
-) -> None:
-    """Raise unless this further or member scope should have as many keys as were `found`."""
-    key = layout.count_key(prefix)
-    count = unpack(envelope, key, cells[key]) if key in cells else 0
-    if count != found:
-        raise envelope.damaged(key, f"counts {count!r} keys, and there are {found}")
+def unpack(payload: bytes) -> Any:
+    return msgpack.unpackb(payload, unicode_errors="surrogatepass")

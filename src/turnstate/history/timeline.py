@@ -3,7 +3,7 @@
 import threading
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, Self
 
 from turnstate.errors import BranchError, ReadOnlyError
 from turnstate.format.codec import decode
@@ -141,7 +141,7 @@ class Timeline:
         branch._kept, branch._added, branch._shortest = self._kept, self._added.copy(), len(self)
         return branch
 
-    def join(self, branch: "Timeline") -> None:
+    def join(self, branch: Self) -> None:
         """Add a branch's messages, and keep track of what their thinking was signed under."""
         inherited = branch._shortest - branch._kept
         in_place = (

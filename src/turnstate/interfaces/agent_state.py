@@ -1,46 +1,20 @@
 """`AgentState`: a long-lived object that names one scope of whichever turn it is given."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, TypeVar, overload
 
+from turnstate.arguments import Id, checked_id
 from turnstate.engine.jobs import block
-from turnstate.engine.settings import Id, checked_id
 from turnstate.format import layout
 from turnstate.format.layout import Address, Per
-from turnstate.interfaces.properties import StatePropertyAccessor
+from turnstate.interfaces.custom_key import CustomKey
+from turnstate.interfaces.properties import Context, StatePropertyAccessor
 from turnstate.state.keys import Key
 from turnstate.state.turn_state import TurnState
-from turnstate.store import Store
-from turnstate.sync import SyncStore
+from turnstate.store import Store, SyncStore
 from turnstate.turn.turn import BaseTurn, asynchronous
 
 T = TypeVar("T")
-
-Context = BaseTurn[Any]
-
-
-@dataclass(frozen=True)
-class CustomKey:
-    """Stands for the key `channel/conversations/id[/namespace]`, which `str()` gives."""
-
-    channel_id: Id
-    conversation_id: Id
-    namespace: Id | None = None
-
-    def __post_init__(self) -> None:
-        checked_id(str(self), "custom key")
-
-    def __str__(self) -> str:
-        parts = [
-            checked_id(self.channel_id, "channel id"),
-            "conversations",
-            checked_id(self.conversation_id, "conversation id"),
-        ]
-        if self.namespace is not None:
-            parts.append(checked_id(self.namespace, "custom key's namespace"))
-        # Escaped, or the id "a/b" would be the id "a" in the namespace "b".
-        return "/".join(part.replace("%", "%25").replace("/", "%2F") for part in parts)
 
 
 class AgentState:
@@ -78,14 +52,14 @@ class AgentState:
         address = self._address(context, custom_key)
         state = await _open(context, address)
         if force:
-            await context._transaction.reload_scope(address)
-        context._transaction.agent_states.add(address)
+            await context.transaction.reload_scope(address)
+        context.transaction.agent_states.add(address)
         return state
 
     def get(self, context: Context, custom_key: CustomKey | None = None) -> TurnState | None:
         """The state if this turn has loaded it, or else `None`."""
         address = self._address(context, custom_key)
-        return context._scope(address) if address in context._transaction.agent_states else None
+        return context.state_at(address) if address in context.transaction.agent_states else None
 
     async def save_changes(
         self, context: Context, force: bool = False, custom_key: CustomKey | None = None
@@ -103,7 +77,7 @@ class AgentState:
         """Remove the state from the turn and from the store, now and for good."""
         address = self._address(context, custom_key)
         await asynchronous(context).delete_scopes(await _open(context, address))
-        context._transaction.agent_states.discard(address)
+        context.transaction.agent_states.discard(address)
 
     @overload
     def create_property(self, name: Key[T]) -> StatePropertyAccessor[T]: ...
@@ -127,10 +101,9 @@ class AgentState:
                 f"context must be a turn, not {type(context).__name__}. "
                 "Inside one, turnstate.current() gives it."
             )
-        transaction, store = context._transaction, self._store
+        transaction, store = context.transaction, self._store
         transaction.work()  # raises once the turn has ended
-        open_on = transaction.connector.location, transaction.namespace
-        if open_on != (store._connector.location, store._namespace):
+        if transaction.origin != store.documents.origin:
             raise ValueError(
                 f"This {type(self).__name__} is for {store!r}, and the turn is on another store or "
                 "namespace. Make one with the store that the turn was opened on."
@@ -148,8 +121,8 @@ class AgentState:
 
 
 async def _open(context: Context, address: Address) -> TurnState:
-    await context._transaction.open_scope(address)
-    return context._scope(address)
+    await context.transaction.open_scope(address)
+    return context.state_at(address)
 
 
 class ConversationState(AgentState):

@@ -137,10 +137,10 @@ def _listed(messages: Iterable[Any]) -> list[Any]:
 
 def _origin(turn: Any) -> object:
     """Which history this is. What another one provided is new here, as in a handoff."""
-    transaction = getattr(turn, "_transaction", None)
+    transaction = getattr(turn, "transaction", None)
     if transaction is None:
         return getattr(turn, "conversation_id", None)
-    return transaction.connector.location, transaction.namespace, transaction.conversation
+    return transaction.origin, transaction.conversation
 
 
 def _marked(message: dict[str, Any], origin: object) -> MarkedDict:

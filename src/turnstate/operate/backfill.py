@@ -8,17 +8,18 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from turnstate.backends.contract import Document, Load, Outcome, Write
-from turnstate.engine.commit import expiry, lease_lost, send
+from turnstate.backends.contract import Document, Lease, Load, Outcome, Write
 from turnstate.engine.database import Database
 from turnstate.engine.leases import Hold
+from turnstate.engine.sending import lease_lost, send
 from turnstate.engine.stored_history import StoredHistory
 from turnstate.engine.thread import Engine
-from turnstate.format import layout, records
+from turnstate.format import layout
 from turnstate.format.codec import decode
-from turnstate.format.draft import Draft, new_stamp
+from turnstate.format.draft import Draft
+from turnstate.format.records import new_stamp
 from turnstate.format.view import View
-from turnstate.operate.namespace import Place
+from turnstate.operate.documents import Documents
 
 
 class Conversation(NamedTuple):
@@ -41,18 +42,18 @@ class Backfilled(NamedTuple):
     """Messages. Below zero where the store has more than the source."""
 
 
-async def backfill(place: Place, wanted: Conversation, engine: Engine) -> Backfilled:
-    database, namespace, settings = engine.database, place.namespace, engine.database.settings
+async def backfill(documents: Documents, wanted: Conversation, engine: Engine) -> Backfilled:
+    database, namespace, settings = engine.database, documents.namespace, engine.database.settings
     name = layout.conversation_name(wanted.id)
-    hold = Hold(namespace, [name], settings.lease, settings.wait, senior=False)
+    hold = Hold(Lease(namespace, [name], b"", settings.lease), settings.wait)
     load = Load(name, [layout.EAGER_SPAN], [layout.commit_key(1)])
     engine.start_chores()
     try:
-        [document] = await engine.holds.take(hold, lambda: [load])
+        [document] = await engine.leases.take(hold, lambda: [load])
         # Not the cached view, which would learn the new messages before they are committed.
-        envelope = database.envelopes.of(namespace, name)
-        view = View(name, envelope) if document is None else View.of(document, envelope)
-        history = StoredHistory(place.connector, namespace, view, lease_lost)
+        envelope = database.envelope(namespace, name)
+        view = View(envelope) if document is None else View.of(document, envelope)
+        history = StoredHistory(documents.connector, namespace, view, lease_lost)
         had = len(history)
         if document is not None and had:
             _require_same_user(wanted, view, document)
@@ -63,20 +64,19 @@ async def backfill(place: Place, wanted: Conversation, engine: Engine) -> Backfi
             exchanges = [[]]  # so that it exists
         if exchanges:
             async with hold.lock:
-                write = _write(database, view, wanted.user, exchanges)
-                write = write._replace(expires=expiry(database, like=document))
+                write = _write(database, view, document, wanted.user, exchanges)
                 await _commit(database, hold, view, write)
-                engine.holds.forget(hold)
+                engine.leases.forget(hold)
         return Backfilled(document is None, len(exchanges), len(wanted.messages) - had)
     finally:
-        await engine.holds.release(hold)
+        await engine.leases.release(hold)
 
 
 def _require_same_user(wanted: Conversation, view: View, document: Document) -> None:
     """Or `erase-user` would miss messages that the source says are theirs."""
     if wanted.user is None or view.head.tagged == layout.digest(wanted.user):
         return
-    if records.read_commit(view.envelope, document.cells, 1).user != wanted.user:
+    if view.envelope.commit(document.cells, 1).user != wanted.user:
         raise Refused(
             f"The conversation {wanted.id!r} is stored already, but not as {wanted.user!r}'s. "
             "Delete it first, or give this one another id."
@@ -93,14 +93,18 @@ def _require_same_start(wanted: Conversation, stored: Sequence[bytes]) -> None:
 
 
 def _write(
-    database: Database, view: View, user: str | None, exchanges: Sequence[Sequence[bytes]]
+    database: Database,
+    view: View,
+    like: Document | None,
+    user: str | None,
+    exchanges: Sequence[Sequence[bytes]],
 ) -> Write:
     expect, put, tags = view.stamp, dict[bytes, bytes](), list[bytes]()
     for exchange in exchanges:
         draft = Draft(view, new_stamp())
-        draft.change_history(view.gaps.length(view.head.end), exchange)
-        now = database.now(view.updated)
-        draft.record_commit(time=now, expires=None, changed=[], user=user)
+        draft.change_history(view.length(), exchange)
+        now, expires = database.times(view.updated, like)
+        draft.record_commit(time=now, expires=expires, changed=[], user=user)
         write = draft.write()
         put.update(write.put)
         tags += write.tag
@@ -110,7 +114,7 @@ def _write(
 
 async def _commit(database: Database, hold: Hold, before: View, write: Write) -> None:
     async def was_applied() -> bool:
-        version = records.read_head(before.envelope, write.head).version
+        version = before.envelope.head(write.head).version
         key = layout.commit_key(version)
         [now] = await database.read(hold.lease.namespace, [Load(before.name, keys=[key])])
         return now is not None and now.cells.get(key) == write.put[key]

@@ -7,13 +7,11 @@ from typing import Any, NamedTuple
 
 from turnstate.backends.contract import Document
 from turnstate.errors import CorruptRecord, EncryptionKeyError
-from turnstate.format import layout, records
-from turnstate.format.codec import decode, decode_many, split_version
-from turnstate.format.layout import Commit, Head
-from turnstate.format.ranges import read_ranges
-from turnstate.operate.cover import ERASED_KEY, Cover
-from turnstate.operate.lines import OWNERS
-from turnstate.operate.namespace import ALL_CELLS, Changed, Place, Progress
+from turnstate.format import kinds, layout
+from turnstate.format.layout import ERASED_KEY
+from turnstate.format.ranges import Ranges
+from turnstate.format.records import Head
+from turnstate.operate.documents import ALL_CELLS, Changed, Documents, Progress
 
 _REST = ALL_CELLS._replace(low=layout.EAGER_SPAN.high)
 _MISSHAPEN = (ValueError, TypeError, AttributeError)
@@ -31,36 +29,37 @@ class Damage(NamedTuple):
 
 
 def _damage(name: bytes, problem: str) -> Damage:
-    return Damage(OWNERS.get(name[:1], "namespace"), name[1:].decode(errors="replace"), problem)
+    kind = kinds.DOCUMENTS.get(name[:1])
+    return Damage(kind.word if kind else "namespace", layout.id_of(name), problem)
 
 
-async def check(place: Place, progress: Progress | None) -> AsyncIterator[Damage]:
-    await place.require_key()  # a wrong key is one error, and no damage to every record
-    if key_check := await place.read(layout.KEY_CHECK):
-        async for damage in _Inspection(place, key_check).run():
+async def check(documents: Documents, progress: Progress | None) -> AsyncIterator[Damage]:
+    await documents.require_key()  # a wrong key is one error, and no damage to every record
+    if key_check := await documents.read(layout.KEY_CHECK):
+        async for damage in _Inspection(documents, key_check).run():
             yield damage
-    async for document in place.documents([layout.EAGER_SPAN, _REST], progress=progress):
+    async for document in documents.each([layout.EAGER_SPAN, _REST], progress=progress):
         if isinstance(document, Document):
-            async for damage in _Inspection(place, document).run():
+            async for damage in _Inspection(documents, document).run():
                 yield damage
         else:
             yield _unreadable(*document)
 
 
 def _unreadable(name: bytes, error: CorruptRecord) -> Damage:
-    return _damage(name, f"{layout.describe(name)} cannot be read. {error}")
+    return _damage(name, f"{kinds.describe(name)} cannot be read. {error}")
 
 
 class _Inspection:
     """Turns may commit between two pages, so only what must outlast them counts as missing."""
 
-    def __init__(self, place: Place, first: Document) -> None:
-        self._place, self._first, self._name = place, first, first.name
-        self._envelope = place.envelope(first.name)
+    def __init__(self, documents: Documents, first: Document) -> None:
+        self._documents, self._first, self._name = documents, first, first.name
+        self._envelope = documents.envelope(first.name)
         self._found: list[Damage] = []
         self._head: Head | None = None
         """As first read. `None` when it cannot tell what there should be."""
-        self._erased: Cover | None = Cover()
+        self._erased: Ranges | None = Ranges()
         self._version = self._number = 0
         self._undone: set[int] = set()
         self._turn_ids: dict[bytes, int] = {}
@@ -78,7 +77,7 @@ class _Inspection:
             self._report(b"", f"counts {self._head.eager:,} keys, and there are {len(eager):,}")
         try:
             with contextlib.suppress(Changed):
-                async for page in self._place.pages(first, _REST):
+                async for page in self._documents.pages(first, _REST):
                     self._follow(page)
                     for key, stored in page.cells.items():
                         self._cell(key, stored)
@@ -96,7 +95,7 @@ class _Inspection:
         return iter(found)
 
     def _report(self, key: bytes, how: str) -> None:
-        self._found.append(_damage(self._name, f"{layout.describe(self._name, key)} {how}."))
+        self._found.append(_damage(self._name, f"{kinds.describe(self._name, key)} {how}."))
 
     def _read(self, key: bytes, stored: bytes, parse: Callable[[bytes, bytes], Any]) -> Any:
         try:
@@ -110,7 +109,7 @@ class _Inspection:
         return None
 
     def _as_head(self, key: bytes, stored: bytes) -> Head:
-        return records.read_head(self._envelope, stored)
+        return self._envelope.head(stored)
 
     def _follow(self, page: Document) -> None:
         """Stop looking for what is missing once an erasure has come between."""
@@ -123,69 +122,43 @@ class _Inspection:
                 self._head = self._head._replace(floor=now.oldest)
 
     def _cell(self, key: bytes, stored: bytes) -> None:
-        kind = key[:1]
-        if kind == layout.COMMIT:
-            self._reach_version(layout.key_number(key))
-            self._read(key, stored, self._commit)
-        elif kind == layout.MESSAGES:
-            count = self._read(key, stored, self._chunk)
-            if count is not None:
-                self._reach_message(layout.key_number(key) - count)
-            self._number = layout.key_number(key)
-        elif kind == layout.UNDO:
-            self._undone.add(layout.key_number(key))
-            self._read(key, stored, self._undo)
-        elif kind == layout.TURN_ID:
-            self._read(key, stored, self._turn_id)
-        elif kind == layout.GAPS:
-            ranges = self._read(key, stored, self._gaps)
-            if key == ERASED_KEY:
-                self._erased = None if ranges is None else Cover(ranges)
-        elif layout.is_count(key):
+        if kinds.is_count(key):
             self._read(key, stored, self._count)
-        else:
-            if kind in layout.FURTHER:
-                self._uncounted[layout.key_prefix(key)] += 1
-            self._read(key, stored, self._value)
+            return
+        first, number = key[:1], layout.key_number(key)
+        if first == layout.COMMIT:
+            self._reach_version(number)
+        record = self._read(key, stored, self._parse)
+        if first == layout.COMMIT and record and record.turn_id is not None:
+            self._turn_ids[layout.turn_id_key(record.user, record.turn_id)] = number
+        elif first == layout.MESSAGES:
+            if record is not None:
+                self._reach_message(number - len(record))
+            self._number = number
+        elif first == layout.UNDO:
+            self._undone.add(number)
+            if record and self._head and record[0] <= self._head.version - layout.KEPT_VERSIONS:
+                self._report(key, "belongs to another version")
+        elif key == ERASED_KEY:
+            self._erased = None if record is None else Ranges(record)
+        elif kinds.kind_of(key).is_labelled:
+            self._uncounted[kinds.key_prefix(key)] += 1
+
+    def _parse(self, key: bytes, stored: bytes) -> Any:
+        return kinds.kind_of(key).parse(self._envelope.unwrap(key, stored))
 
     def _count(self, key: bytes, stored: bytes) -> None:
-        found = self._uncounted.pop(prefix := layout.key_prefix(key), 0)
+        found = self._uncounted.pop(prefix := kinds.key_prefix(key), 0)
         if self._has_moved:
-            records.unpack(self._envelope, key, stored)
+            self._envelope.unpack(key, stored)
         else:
-            records.require_count(self._envelope, {key: stored}, prefix, found)
-
-    def _value(self, key: bytes, stored: bytes) -> None:
-        decode(split_version(self._envelope.unwrap(key, stored))[1])
-
-    def _gaps(self, key: bytes, stored: bytes) -> list[tuple[int, int]]:
-        return read_ranges(self._envelope.unwrap(key, stored))
-
-    def _chunk(self, key: bytes, stored: bytes) -> int:
-        return len(decode_many(records.unpack(self._envelope, key, stored)))
-
-    def _turn_id(self, key: bytes, stored: bytes) -> None:
-        _version, _finished = records.unpack(self._envelope, key, stored)
-
-    def _undo(self, key: bytes, stored: bytes) -> None:
-        version, undone = records.unpack(self._envelope, key, stored)
-        for raw in filter(None, undone.values()):
-            decode(split_version(raw)[1])
-        if self._head is not None and version <= self._head.version - layout.KEPT_VERSIONS:
-            self._report(key, "belongs to another version")
-
-    def _commit(self, key: bytes, stored: bytes) -> None:
-        commit = Commit(*records.unpack(self._envelope, key, stored))
-        if commit.result is not None:
-            decode(commit.result)
-        if commit.turn_id is not None:
-            self._turn_ids[layout.turn_id_key(commit.user, commit.turn_id)] = self._version
+            self._envelope.require_count({key: stored}, prefix, found)
 
     async def _find_turn_ids(self, page: Document) -> None:
         wanted = {key: version for key, version in self._turn_ids.items() if key not in page.cells}
         self._turn_ids = {}
         if wanted and self._head is not None:
-            if (found := await self._place.read(self._name, keys=list(wanted))) is None:
+            if (found := await self._documents.read(self._name, keys=list(wanted))) is None:
                 raise Changed
             self._follow(found)
             for key, version in wanted.items():
@@ -204,7 +177,7 @@ class _Inspection:
             lost = number - start - self._erased.within(start, number)
             if lost:
                 problem = f"lacks {lost:,} of its messages {start + 1:,} to {number:,}."
-                self._found.append(_damage(self._name, f"{layout.describe(self._name)} {problem}"))
+                self._found.append(_damage(self._name, f"{kinds.describe(self._name)} {problem}"))
 
     def _finish(self) -> None:
         for prefix, found in () if self._has_moved else self._uncounted.items():

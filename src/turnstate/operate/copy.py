@@ -4,49 +4,47 @@ from functools import partial
 from typing import cast
 
 from turnstate.backends.contract import Load
-from turnstate.engine import versions
-from turnstate.engine.commit import expiry
 from turnstate.errors import AlreadyExists
-from turnstate.format import layout
-from turnstate.operate.builder import Builder
-from turnstate.operate.namespace import Changed, Held, Place
-from turnstate.operate.parts import SPANS, Opening, Source
+from turnstate.format import kinds, versions
+from turnstate.format.builder import Builder
+from turnstate.format.parts import Opening
+from turnstate.operate.documents import Changed, Documents
+from turnstate.operate.source import SPANS, Source
+from turnstate.operate.stage import stage
+from turnstate.turn.held import Held
 
 
-async def copy(place: Place, name: bytes, new: bytes, at: int | None) -> int:
-    async with place.holding([new], [Load(new)]) as (held, [existing]):
-        if existing is not None:
+async def copy(documents: Documents, name: bytes, new: bytes, at: int | None) -> int:
+    async with documents.holding([new], [Load(new)]) as held:
+        if held.documents != [None]:
             raise AlreadyExists(
-                f"{layout.describe(new)} exists already. Copy to another id, or delete it first."
+                f"{kinds.describe(new)} exists already. Copy to another id, or delete it first."
             )
         while True:
             try:
-                return await _copy(place, held, name, new, at)
+                return await _copy(documents, held, name, new, at)
             except Changed:
-                await place.run(lambda database: database.call(database.backend.scrub))
+                await documents.scrub()
 
 
-async def _copy(place: Place, held: Held, name: bytes, new: bytes, at: int | None) -> int:
-    document = await place.read(name, SPANS)
+async def _copy(documents: Documents, held: Held, name: bytes, new: bytes, at: int | None) -> int:
+    document = await documents.read(name, SPANS)
     if document is None:
         raise versions.absent(name)
-    source = Source(place, document)
+    source = Source(documents, document)
     if at == 0 == source.head.oldest:  # a conversation at version 0 is one that does not exist
         return 0
     parts = source.parts(at)
-    opening = cast(Opening, await anext(parts))._replace(
-        name=new,
-        updated=held.database.now(document.updated),
-        expires=expiry(held.database, like=document),
-    )
+    now, expires = held.database.times(document.updated, like=document)
+    opening = cast(Opening, await anext(parts))._replace(name=new, updated=now, expires=expires)
     # The copy is staged with its tags before this is asked. So an erasure either has changed the
     # source by then, or has yet to look for tags once more, and finds the copy.
-    confirm = partial(_require_epoch, place, name, source.head.epoch)
-    await Builder(place.envelope(new), opening).stage(held, parts, confirm)
+    confirm = partial(_require_epoch, documents, name, source.head.epoch)
+    await stage(Builder(documents.envelope(new), opening), held, parts, confirm)
     return opening.version
 
 
-async def _require_epoch(place: Place, name: bytes, epoch: bytes) -> None:
-    document = await place.read(name)
-    if document is None or place.head(document).epoch != epoch:
+async def _require_epoch(documents: Documents, name: bytes, epoch: bytes) -> None:
+    document = await documents.read(name)
+    if document is None or documents.head(document).epoch != epoch:
         raise Changed

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 
 from turnstate.backends.contract import Document, Load, Write
 from turnstate.engine import expiry
-from turnstate.engine.commit import lease_lost
+from turnstate.engine.sending import lease_lost
 from turnstate.errors import CorruptRecord
-from turnstate.format import layout
-from turnstate.format.layout import Commit
-from turnstate.operate import delete as deleting
-from turnstate.operate.namespace import COMMITS, Changed, Held, Place
-from turnstate.operate.redact import redact
+from turnstate.format import layout, redaction
+from turnstate.format.records import Commit
+from turnstate.history.notes import after_removal
+from turnstate.operate.delete import delete
+from turnstate.operate.documents import COMMITS, Changed, Documents
+from turnstate.turn.held import Held
 
 _COMMITS_AT_ONCE = 2000
 
@@ -34,13 +35,13 @@ class Erasure:
     """Likewise, as (conversation, scope name), in the conversations that stay."""
 
 
-async def erase_user(place: Place, user: str) -> Erasure:
-    return await _Eraser(place, user).run()
+async def erase_user(documents: Documents, user: str) -> Erasure:
+    return await _Eraser(documents, user).run()
 
 
 class _Eraser:
-    def __init__(self, place: Place, user: str) -> None:
-        self._place, self._user, self._name = place, user, layout.user_name(user)
+    def __init__(self, documents: Documents, user: str) -> None:
+        self._documents, self._user, self._name = documents, user, layout.user_name(user)
         self._began = time.time_ns() // 1000
         self._found_earlier = False
         self._report = Erasure(user)
@@ -49,16 +50,16 @@ class _Eraser:
         self._damaged: dict[bytes, CorruptRecord] = {}
 
     async def run(self) -> Erasure:
-        place, report = self._place, self._report
+        documents, report = self._documents, self._report
         await self._round()
         # A turn that was running, or a copy, may have tagged a conversation behind the scan.
         # Only what dates from before the call is worth another round: a user may go on talking.
-        while await place.scan(self._user, b"", 1):
+        while await documents.scan(self._user, b"", 1):
             self._found_earlier = False
             await self._round()
             if not self._found_earlier:
                 break
-        await place.run(expiry.sweep)  # what has expired is out of the scan's sight
+        await documents.run(expiry.sweep)  # what has expired is out of the scan's sight
         if self._damaged:
             names = ", ".join(repr(name[1:].decode()) for name in self._damaged)
             raise CorruptRecord(
@@ -71,19 +72,17 @@ class _Eraser:
         return report
 
     async def _round(self) -> None:
-        place = self._place
-        async for names in place.names(self._user):
+        documents = self._documents
+        async for names in documents.names(self._user):
             for name in names:
                 if name not in self._damaged:
                     await self._conversation(name)
-        self._report.user_state |= await deleting.delete(
-            place.connector, place.namespace, self._name
-        )
+        self._report.user_state |= await delete(documents, self._name)
 
     async def _conversation(self, name: bytes) -> None:
         try:
-            async with self._place.holding([name, self._name], [Load(name, [COMMITS])]) as hold:
-                held, [document] = hold
+            async with self._documents.holding([name, self._name], [Load(name, [COMMITS])]) as held:
+                [document] = held.documents
                 if document is not None:
                     await self._erase_from(held, document)
         except Changed:
@@ -92,10 +91,10 @@ class _Eraser:
             self._damaged[name] = error
 
     async def _erase_from(self, held: Held, document: Document) -> None:
-        place, user, name = self._place, self._user, document.name
-        conversation, newest = name[1:].decode(), place.head(document).version
+        documents, user, name = self._documents, self._user, document.name
+        conversation, newest = name[1:].decode(), documents.head(document).version
         own, others, messages = False, False, 0
-        async for _, commit in place.commits(document, newest):
+        async for _, commit in documents.commits(document, newest):
             if commit.user == user:
                 own, messages = True, messages + commit.end - commit.start
                 self._found_earlier |= commit.time <= self._began
@@ -112,16 +111,29 @@ class _Eraser:
         self._report.messages += messages
 
     async def _redact(self, held: Held, document: Document, newest: int) -> None:
-        place, name = self._place, document.name
+        documents, name = self._documents, document.name
         stamp = document.stamp
         batch: dict[int, Commit] = {}
-        async for version, commit in place.commits(document, newest):
+        async for version, commit in documents.commits(document, newest):
             if commit.user == self._user:
                 if len(batch) == _COMMITS_AT_ONCE:
-                    stamp = await redact(place, held, name, stamp, self._user, batch, last=False)
+                    stamp = await self._redact_some(held, name, stamp, batch, last=False)
                     batch = {}
                 batch[version] = commit
                 for per, scope, _ in commit.changed:
                     if per == "conversation":
                         self._scopes[name[1:].decode(), scope] = None
-        await redact(place, held, name, stamp, self._user, batch, last=True)
+        await self._redact_some(held, name, stamp, batch, last=True)
+
+    async def _redact_some(
+        self, held: Held, name: bytes, stamp: bytes, commits: dict[int, Commit], *, last: bool
+    ) -> bytes:
+        """Returns the new stamp. The `last` write takes the user's tag off."""
+        documents, user = self._documents, self._user
+        seen = await documents.read(name)
+        document = seen and await documents.read(name, redaction.spans(documents.head(seen), user))
+        if document is None or document.stamp != stamp:
+            raise lease_lost(name)
+        write = redaction.redact(document, documents.envelope(name), user, commits, after_removal)
+        await held.write(write._replace(untag=[user.encode()] if last else []))
+        return write.stamp

@@ -4,18 +4,20 @@ from collections.abc import AsyncIterator
 
 from turnstate.backends.contract import Document
 from turnstate.format import layout
-from turnstate.operate.lines import FORMAT, line, part_line
-from turnstate.operate.namespace import Changed, Place, Progress
-from turnstate.operate.parts import SPANS, Source
+from turnstate.format.export_lines import FORMAT, line, part_line
+from turnstate.operate.documents import Changed, Documents, Progress
+from turnstate.operate.source import SPANS, Source
 
 
-async def export(place: Place, user: str | None, progress: Progress | None) -> AsyncIterator[bytes]:
-    await place.require_key()  # before the first line, so that a failure to connect writes none
+async def export(
+    documents: Documents, user: str | None, progress: Progress | None
+) -> AsyncIterator[bytes]:
+    await documents.require_key()  # before the first line, so that a failure to connect writes none
     yield line({"turnstate": FORMAT, "user": user})
     count = 0
-    async for first in _documents(place, user):
+    async for first in _documents(documents, user):
         document: Document | None = first
-        while document is not None and not (source := Source(place, document)).is_empty:
+        while document is not None and not (source := Source(documents, document)).is_empty:
             is_conversation = first.name[:1] == layout.CONVERSATION
             parts = source.parts_of(user) if user and is_conversation else source.parts()
             lines = 0
@@ -26,7 +28,7 @@ async def export(place: Place, user: str | None, progress: Progress | None) -> A
             except Changed:
                 if lines:
                     yield line({"type": "withdrawn"})
-                document = await place.read(first.name, SPANS)
+                document = await documents.read(first.name, SPANS)
                 continue
             if lines:
                 yield line({"type": "done", "lines": lines})
@@ -37,10 +39,10 @@ async def export(place: Place, user: str | None, progress: Progress | None) -> A
     yield line({"type": "end", "count": count})
 
 
-async def _documents(place: Place, user: str | None) -> AsyncIterator[Document]:
-    async for document in place.documents(SPANS, user=user):
+async def _documents(documents: Documents, user: str | None) -> AsyncIterator[Document]:
+    async for document in documents.each(SPANS, user=user):
         if not isinstance(document, Document):
             raise document.error
         yield document
-    if user is not None and (own := await place.read(layout.user_name(user), SPANS)):
+    if user is not None and (own := await documents.read(layout.user_name(user), SPANS)):
         yield own

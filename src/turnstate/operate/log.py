@@ -5,15 +5,14 @@ from enum import Enum
 from typing import Any
 
 from turnstate.backends.contract import Document, Span
-from turnstate.engine import versions
 from turnstate.engine.jobs import block
-from turnstate.format import layout, records
+from turnstate.format import chunks, layout, versions
 from turnstate.format.codec import decode, decode_many
-from turnstate.format.layout import Commit, Per
+from turnstate.format.layout import ERASED_KEY, Per
+from turnstate.format.ranges import Ranges, read_ranges
+from turnstate.format.records import Commit, moment
 from turnstate.history.budget import require_count
-from turnstate.operate.cover import ERASED_KEY, Cover
-from turnstate.operate.listing import moment
-from turnstate.operate.namespace import Place
+from turnstate.operate.documents import Documents
 from turnstate.state.keys import PLAIN
 
 _FIRST_PAGE, _PAGE = 25, 250
@@ -60,25 +59,21 @@ class Change:
 class _Source:
     """The conversation that a log is of, for as long as its messages are as they were."""
 
-    def __init__(self, place: Place, name: bytes, epoch: bytes) -> None:
-        self.place, self.name, self.epoch = place, name, epoch
-        self.envelope = place.envelope(name)
+    def __init__(self, documents: Documents, name: bytes, epoch: bytes) -> None:
+        self.documents, self.name, self.epoch = documents, name, epoch
+        self.envelope = documents.envelope(name)
 
     async def read(self, spans: list[Span], keys: list[bytes]) -> Document:
-        document = await self.place.read(self.name, spans, keys)
-        if document is None or self.place.head(document).epoch != self.epoch:
+        document = await self.documents.read(self.name, spans, keys)
+        if document is None or self.documents.head(document).epoch != self.epoch:
             raise versions.deleted(self.name)
         return document
 
     async def messages(self, start: int, stop: int, reach: int) -> list[Any]:
         """No chunk that has one of these messages ends past `reach`."""
         span = Span(layout.chunk_key(start + 1), layout.chunk_key(reach + 1))
-        cells = (await self.read([span], [])).cells
-        raws: list[bytes] = []
-        for key in sorted(cells):
-            chunk = records.unpack(self.envelope, key, cells[key])
-            numbered = enumerate(chunk, layout.key_number(key) - len(chunk))
-            raws += (raw for number, raw in numbered if start <= number < stop)
+        found = chunks.numbered(self.envelope, (await self.read([span], [])).cells)
+        raws = [found[number] for number in range(start, stop) if number in found]
         if len(raws) != stop - start:
             raise self.envelope.damaged(b"", "counts messages that are missing")
         return decode_many(raws)
@@ -91,6 +86,8 @@ class BaseVersion:
         self._source, self._commit = source, commit
         self.version, self.time = version, moment(commit.time)
         self.user, self.turn_id = commit.user, commit.turn_id
+        self.first_number = commit.start
+        """How many messages had ever been appended before it."""
         self.finished = commit.finished
         """False for a `save()` in the middle of a turn."""
         self.message_count = commit.end - commit.start - erased
@@ -150,20 +147,21 @@ class SyncVersion(BaseVersion):
         return block(self._between(start, stop))
 
 
-async def log(place: Place, name: bytes, before: int | None) -> AsyncIterator[Version]:
-    document = await place.read(name, keys=[ERASED_KEY])
+async def log(documents: Documents, name: bytes, before: int | None) -> AsyncIterator[Version]:
+    document = await documents.read(name, keys=[ERASED_KEY])
     if document is None:
         return
-    head = place.head(document)
-    source = _Source(place, name, head.epoch)
-    erased = Cover.stored(source.envelope, document.cells, ERASED_KEY)
+    head = documents.head(document)
+    source = _Source(documents, name, head.epoch)
+    stored = document.cells.get(ERASED_KEY)
+    erased = Ranges(read_ranges(stored and source.envelope.unwrap(ERASED_KEY, stored)))
     stop = head.version + 1 if before is None else min(before, head.version + 1)
     count = _FIRST_PAGE
     while stop > 1:
         start = max(stop - count, 1)
         page = await source.read([Span(layout.commit_key(start), layout.commit_key(stop))], [])
         commits = {
-            version: records.read_commit(source.envelope, page.cells, version)
+            version: source.envelope.commit(page.cells, version)
             for version in reversed(range(start, stop))
         }
         kept = {version: commit for version, commit in commits.items() if version > head.oldest}
@@ -197,14 +195,14 @@ async def _values(
     wanted = {cell for commit in commits.values() for *_, cell in _changed(commit) if cell}
     if not wanted:
         return {}
-    document = await source.read([layout.kind_span(layout.UNDO)], list(wanted))
-    envelope, cells, head = source.envelope, document.cells, source.place.head(document)
+    document = await source.read([versions.UNDO_SPAN], list(wanted))
+    envelope, cells, head = source.envelope, document.cells, source.documents.head(document)
     now: dict[bytes, Raw] = {
         key: envelope.unwrap(key, cells[key]) if key in cells else Marker.ABSENT for key in wanted
     }
     values = {}
     for version in range(head.version, max(head.oldest, min(commits) - 1), -1):
-        for key, raw in records.read_undo(envelope, cells, version).items():
+        for key, raw in envelope.undo(cells, version).items():
             if key in wanted:
                 before = Marker.ABSENT if raw is None else raw
                 values[version, key] = before, now[key]

@@ -6,29 +6,30 @@ from functools import partial
 
 from turnstate.backends.contract import Document, Lease, Load, Write
 from turnstate.engine import expiry, key_check
+from turnstate.engine.sending import apply
 from turnstate.errors import CorruptRecord, EncryptionKeyError
 from turnstate.format import layout
-from turnstate.format.draft import new_stamp
-from turnstate.operate.namespace import ALL_CELLS, Changed, Place, Progress, apply
+from turnstate.format.records import new_stamp
+from turnstate.operate.documents import ALL_CELLS, Changed, Documents, Progress
 
 _Send = Callable[[Write], Awaitable[bool]]
 
 
-async def reencrypt(place: Place, progress: Progress | None) -> int:
-    if place.connector.settings.cipher is None:
+async def reencrypt(documents: Documents, progress: Progress | None) -> int:
+    if documents.connector.settings.cipher is None:
         raise EncryptionKeyError("reencrypt() needs a store that was opened with key=.")
-    await place.require_key()
-    rewriter = _Rewriter(place)
-    async for document in place.documents([ALL_CELLS], progress=progress):
+    await documents.require_key()
+    rewriter = _Rewriter(documents)
+    async for document in documents.each([ALL_CELLS], progress=progress):
         if isinstance(document, Document):
             await rewriter.rewrite(document)
         else:
             rewriter.damage = document.error
     if rewriter.damage is None:
-        found = await place.read(layout.KEY_CHECK)
-        await place.run(lambda database: key_check.renew(database, place.namespace, found))
+        found = await documents.read(layout.KEY_CHECK)
+        await documents.run(lambda database: key_check.renew(database, documents.namespace, found))
     # What has expired was out of sight, and old bytes linger in files.
-    await place.run(expiry.sweep)
+    await documents.run(expiry.sweep)
     if rewriter.damage is not None:
         rewriter.damage.add_note("All other records were rewritten. Keep the old key for now.")
         raise rewriter.damage
@@ -38,30 +39,33 @@ async def reencrypt(place: Place, progress: Progress | None) -> int:
 class _Rewriter:
     """A write keeps the document's stamp, as it means the same: open turns notice nothing."""
 
-    def __init__(self, place: Place) -> None:
-        self._place = place
-        self._unheld = Lease(place.namespace, (), new_stamp(), place.connector.settings.lease)
+    def __init__(self, documents: Documents) -> None:
+        self._documents = documents
+        self._unheld = Lease(
+            documents.namespace, (), new_stamp(), documents.connector.settings.lease
+        )
         self.count = 0
         self.damage: CorruptRecord | None = None
 
     async def rewrite(self, first: Document) -> None:
-        place, name = self._place, first.name
+        documents, name = self._documents, first.name
 
         async def unheld(write: Write) -> bool:
-            return await place.run(partial(apply, self._unheld, [write]))
+            return await documents.run(partial(apply, self._unheld, [write]))
 
         if await self._pages(first, unheld):
             return
         # Turns are committing to it, and could win every race.
-        async with place.holding([name], [Load(name, [ALL_CELLS])]) as (held, [document]):
+        async with documents.holding([name], [Load(name, [ALL_CELLS])]) as held:
+            [document] = held.documents
             while document and not await self._pages(document, lambda w: held.try_writes([w])):
-                document = await place.read(name, [ALL_CELLS])
+                document = await documents.read(name, [ALL_CELLS])
 
     async def _pages(self, first: Document, send: _Send) -> bool:
         """False if the document changed between the read of a page and its write."""
         try:
             with contextlib.suppress(Changed):
-                async for page in self._place.pages(first, ALL_CELLS):
+                async for page in self._documents.pages(first, ALL_CELLS):
                     put = self._rewrapped(page)
                     if count := len(put):
                         head = put.pop(b"", page.head)
@@ -74,7 +78,7 @@ class _Rewriter:
         return True
 
     def _rewrapped(self, page: Document) -> dict[bytes, bytes]:
-        envelope, put = self._place.envelope(page.name), {}
+        envelope, put = self._documents.envelope(page.name), {}
         for key, stored in {b"": page.head, **page.cells}.items():
             if not envelope.is_current(stored):
                 try:

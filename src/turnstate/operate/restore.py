@@ -9,13 +9,16 @@ from functools import partial
 
 from turnstate.backends.contract import Busy, Document, Lease, Load, Write
 from turnstate.engine.database import Database
+from turnstate.engine.jobs import finish
+from turnstate.engine.sending import apply
 from turnstate.errors import AlreadyExists, InvalidExport, LeaseLost
-from turnstate.format import layout
-from turnstate.operate.builder import WRITE_BYTES, Builder
-from turnstate.operate.namespace import Changed, Place, Progress, apply
-from turnstate.operate.parts import SPANS, Fingerprint, Opening, Part, Source
-from turnstate.operate.reader import Lines, Reader
-from turnstate.turn.held import finish
+from turnstate.format import kinds
+from turnstate.format.builder import WRITE_BYTES, Builder
+from turnstate.format.parts import Fingerprint, Opening, Part
+from turnstate.operate.documents import Changed, Documents, Progress
+from turnstate.operate.export_reader import Lines, Reader
+from turnstate.operate.source import SPANS, Source
+from turnstate.operate.stage import stage
 
 _AT_ONCE = 100
 _NAMED = 10
@@ -32,13 +35,13 @@ class Restored:
     """Conversations whose time had passed, and that were left out."""
 
 
-async def restore(place: Place, lines: Lines, progress: Progress | None) -> Restored:
-    return await _Restorer(place, Reader(lines), progress).run()
+async def restore(documents: Documents, lines: Lines, progress: Progress | None) -> Restored:
+    return await _Restorer(documents, Reader(lines), progress).run()
 
 
 class _Restorer:
-    def __init__(self, place: Place, reader: Reader, progress: Progress | None) -> None:
-        self._place, self._reader, self._progress = place, reader, progress
+    def __init__(self, documents: Documents, reader: Reader, progress: Progress | None) -> None:
+        self._documents, self._reader, self._progress = documents, reader, progress
         self._batch: dict[bytes, Builder] = {}
         self._report = Restored()
         self._done = self._clashes = 0
@@ -54,7 +57,7 @@ class _Restorer:
             raise
         await self._flush()
         if self._clashes:
-            named = "; ".join(map(layout.describe, self._clashed))
+            named = "; ".join(map(kinds.describe, self._clashed))
             more = self._clashes - len(self._clashed)
             raise AlreadyExists(
                 f"The store has other data for {self._clashes:,} of the export's entries, and "
@@ -69,7 +72,7 @@ class _Restorer:
                 pass
             self._report.expired += 1
             return self._advance()
-        builder = Builder(self._place.envelope(opening.name), opening)
+        builder = Builder(self._documents.envelope(opening.name), opening)
         is_whole = await builder.fill(parts)
         if opening.name in self._batch or not is_whole:
             await self._flush()
@@ -86,24 +89,25 @@ class _Restorer:
         batch, self._batch = list(self._batch.values()), {}
         if not batch:
             return
-        place, writes = self._place, [builder.published() for builder in batch]
-        await place.confirm_key()
-        work = partial(_write_new, place.namespace, writes)
-        written = await finish(place.connector.submit(lambda engine: work(engine.database)))
+        documents, writes = self._documents, [builder.published() for builder in batch]
+        await documents.confirm_key()
+        work = partial(_write_new, documents.namespace, writes)
+        written = await finish(documents.connector.submit(lambda engine: work(engine.database)))
         for builder in batch:
             if builder.opening.name in written:
                 self._count(builder)
-            elif (document := await place.read(builder.opening.name, SPANS)) is None or not (
+            elif (document := await documents.read(builder.opening.name, SPANS)) is None or not (
                 await self._compare(builder, document)
             ):
                 await self._alone(builder, None)
 
     async def _alone(self, builder: Builder, rest: AsyncIterator[Part] | None) -> None:
         """Waits for the document as a turn would."""
-        place, name = self._place, builder.opening.name
-        async with place.holding([name], [Load(name, SPANS)]) as (held, [document]):
+        documents, name = self._documents, builder.opening.name
+        async with documents.holding([name], [Load(name, SPANS)]) as held:
+            [document] = held.documents
             if rest is not None and document is None:
-                await builder.stage(held, rest)
+                await stage(builder, held, rest)
                 return self._count(builder)
             if rest is not None:
                 async for part in rest:
@@ -112,12 +116,12 @@ class _Restorer:
                 write = builder.published()._replace(expect=document.stamp if document else b"")
                 if await held.try_writes([write]):
                     return self._count(builder)
-                document = await place.read(name, SPANS)
+                document = await documents.read(name, SPANS)
         return None
 
     async def _compare(self, builder: Builder, document: Document) -> bool:
         """Count it as unchanged or as a clash. False if it is empty, and can be replaced."""
-        source, found = Source(self._place, document), Fingerprint()
+        source, found = Source(self._documents, document), Fingerprint()
         if source.is_empty:
             return False
         with contextlib.suppress(Changed):
@@ -132,10 +136,7 @@ class _Restorer:
         return True
 
     def _count(self, builder: Builder) -> None:
-        kind, report = builder.opening.name[:1], self._report
-        report.conversations += kind == layout.CONVERSATION
-        report.users += kind == layout.USER
-        report.shared_scopes += kind == layout.SHARED
+        vars(self._report)[kinds.DOCUMENTS[builder.opening.name[:1]].counted_as] += 1
         self._advance()
 
     def _advance(self) -> None:

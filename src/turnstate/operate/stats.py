@@ -1,13 +1,15 @@
 """`store.stats`: how much a namespace holds."""
 
 import contextlib
+from collections import Counter
 from dataclasses import dataclass
+from itertools import starmap
 
 from turnstate.backends.contract import Document
 from turnstate.errors import CorruptRecord
-from turnstate.format import layout
-from turnstate.operate.cover import ERASED_KEY, REMOVED_KEY, Cover
-from turnstate.operate.namespace import ALL_CELLS, Changed, Place, Progress
+from turnstate.format import kinds, layout
+from turnstate.format.ranges import Ranges, read_ranges
+from turnstate.operate.documents import ALL_CELLS, Changed, Documents, Progress
 
 
 @dataclass
@@ -34,13 +36,13 @@ class Stats:
     largest_bytes: int = 0
 
 
-async def stats(place: Place, progress: Progress | None) -> Stats:
+async def stats(documents: Documents, progress: Progress | None) -> Stats:
     totals = Stats()
-    async for document in place.documents([ALL_CELLS], progress=progress):
+    async for document in documents.each([ALL_CELLS], progress=progress):
         if isinstance(document, Document):
             try:
                 with contextlib.suppress(Changed):
-                    await _count(place, document, totals)
+                    await _count(documents, document, totals)
             except CorruptRecord:
                 totals.unreadable += 1
         else:
@@ -49,33 +51,24 @@ async def stats(place: Place, progress: Progress | None) -> Stats:
     return totals
 
 
-async def _count(place: Place, document: Document, totals: Stats) -> None:
-    history, state, kept = 0, 0, len(document.head)
-    gaps = {}
-    async for page in place.pages(document, ALL_CELLS):
+async def _count(documents: Documents, document: Document, totals: Stats) -> None:
+    sizes, gaps = Counter(version=len(document.head)), {}
+    async for page in documents.pages(document, ALL_CELLS):
         for key, stored in page.cells.items():
-            size = len(key) + len(stored)
-            if key[:1] in (layout.MESSAGES, layout.NOTES, layout.GAPS):
-                history += size
-            elif key[:1] in (layout.STATE, layout.SCOPE, layout.MEMBER):
-                state += size
-            else:
-                kept += size
+            sizes[kinds.kind_of(key).counted_as] += len(key) + len(stored)
             if key[:1] == layout.GAPS:
                 gaps[key] = stored
-    totals.history_bytes += history
-    totals.state_bytes += state
-    totals.version_bytes += kept
-    kind = document.name[:1]
-    totals.users += bool(state) and kind == layout.USER
-    totals.shared_scopes += bool(state) and kind == layout.SHARED
-    totals.conversations += kind == layout.CONVERSATION
-    head = place.head(document)
-    if kind == layout.CONVERSATION:
+    for counted_as, size in sizes.items():
+        vars(totals)[f"{counted_as}_bytes"] += size
+    is_conversation = document.name[:1] == layout.CONVERSATION
+    if is_conversation or sizes["state"]:
+        vars(totals)[kinds.DOCUMENTS[document.name[:1]].counted_as] += 1
+    head = documents.head(document)
+    if is_conversation:
         totals.expiring += document.expires is not None
-        if history + state + kept > totals.largest_bytes:
-            totals.largest_conversation = document.name[1:].decode(errors="replace")
-            totals.largest_bytes = history + state + kept
-        gone = Cover.stored(place.envelope(document.name), gaps, REMOVED_KEY, ERASED_KEY)
+        if sizes.total() > totals.largest_bytes:
+            totals.largest_conversation = layout.id_of(document.name)
+            totals.largest_bytes = sizes.total()
+        gone = Ranges(read_ranges(*starmap(documents.envelope(document.name).unwrap, gaps.items())))
         totals.versions += head.version
         totals.messages += head.end - gone.below(head.end)

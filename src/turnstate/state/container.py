@@ -42,7 +42,7 @@ class TurnStateContainer:
     async def delete(self) -> None:
         """Remove both scopes from the store at once, and then clear them."""
         for scope in self._main_scopes():
-            scope._writable()  # a sealed container must fail before anything is removed
+            scope.writable_layer()  # a sealed container must fail before anything is removed
         if self._deleter is not None:
             await self._deleter()
         for scope in self._main_scopes():

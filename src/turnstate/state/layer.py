@@ -1,16 +1,13 @@
 """One scope's pending changes over its stored keys, and how they merge with other changes."""
 
 import threading
-from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 from turnstate.errors import ConflictError
+from turnstate.format.cells import NO_CELLS, Cells, Changes, patched
 from turnstate.format.codec import VERSIONED
 from turnstate.state.keys import PLAIN, Form
-
-Changes = dict[str, bytes | None]
-"""Encoded values by key. `None` deletes."""
 
 Modifier = Callable[[bytes | None], bytes]
 
@@ -21,22 +18,34 @@ _QUICK_TO_DECODE = 1024
 class Delta(NamedTuple):
     """A layer's changes at one moment, with what it takes to apply them to other stored keys."""
 
-    base: Mapping[str, bytes]
+    base: Cells
     changes: Changes
     depends: Set[str]
     """The changed keys whose stored value was read."""
     modifiers: Mapping[str, Sequence[Modifier]]
     defaults: Mapping[str, bytes]
     """What was read, and stored, in place of absent keys."""
+    reruns: Mapping[tuple[str, bytes | None], bytes | None] = {}
+    """What a key's modifiers make of another value."""
 
-    @property
-    def is_dirty(self) -> bool:
-        for name, raw in self.changes.items():  # noqa: SIM110 (quicker)
-            if self.base.get(name) != raw:
-                return True
-        return False
+    def differs_from(self, cells: Cells) -> bool:
+        return any(cells.get(name) != raw for name, raw in self.changes.items())
 
-    def onto(self, fresh: Mapping[str, bytes | None]) -> Changes:
+    def due(self, fresh: Cells) -> list[tuple[str, bytes | None]]:
+        """The keys whose modifiers have yet to run on these values."""
+        return [
+            (name, now)
+            for name in self.modifiers.keys() - self.depends
+            if (now := fresh.get(name)) != self.base.get(name) and (name, now) not in self.reruns
+        ]
+
+    def rerun(self, fresh: Cells) -> "Delta":
+        """Runs the user's functions, so that `onto` need not."""
+        due = {(name, now): _modified(now, self.modifiers[name]) for name, now in self.due(fresh)}
+        return self._replace(reruns={**self.reruns, **due})
+
+    def onto(self, fresh: Cells) -> Changes:
+        """The changes to `fresh`, for which nothing may be `due`."""
         if fresh is self.base:
             return self.changes
         merged = dict(self.changes)
@@ -56,7 +65,7 @@ class Delta(NamedTuple):
                     "Nothing was applied. Try again, or use modify(), which merges.",
                 )
             if name in self.modifiers:
-                merged[name] = _modified(now, self.modifiers[name])
+                merged[name] = self.reruns[name, now]
         return merged
 
 
@@ -91,7 +100,7 @@ class Layer:
         "lock",
     )
 
-    def __init__(self, base: Mapping[str, bytes], lock: "threading.RLock") -> None:
+    def __init__(self, base: Cells, lock: "threading.RLock") -> None:
         self.base, self.lock = base, lock
         self._changes: Changes = {}
         self._defaults: dict[str, bytes] = {}
@@ -169,11 +178,10 @@ class Layer:
         self._put_modified(name, modifier(self._raw(name)), [modifier])
         self._lent.pop(name, None)
 
-    def contents(self, *, is_read: bool = True) -> dict[str, bytes]:
+    def contents(self, *, is_read: bool = True) -> Cells:
         self.collect()
         self._read_all |= is_read
-        merged = {**self.base, **self._changes}
-        return {name: raw for name, raw in merged.items() if raw is not None}
+        return patched(self.base, self._changes)
 
     def lent(self) -> list[Lent]:
         return [lent for forms in self._lent.values() for lent in forms.values()]
@@ -199,7 +207,7 @@ class Layer:
         changes, depends = {}, set()
         for name, raw in self._changes.items():
             if self._depends_on(name):
-                if raw == self.base.get(name):
+                if raw == self.base.get(name) and name not in self._modifiers:
                     continue
                 depends.add(name)
             changes[name] = raw
@@ -210,13 +218,8 @@ class Layer:
 
     def saved(self, delta: Delta, stored: Changes) -> None:
         """`delta` was committed as `stored`. What was changed since then stays pending."""
-        base = dict(self.base)
         for name, raw in stored.items():
             self._defaults.pop(name, None)
-            if raw is None:
-                base.pop(name, None)
-            else:
-                base[name] = raw
             later = self._modifiers.pop(name, [])[len(delta.modifiers.get(name, ())) :]
             if later:
                 self._modifiers[name] = later
@@ -224,16 +227,16 @@ class Layer:
             elif name in self._changes and self._changes[name] == delta.changes[name]:
                 del self._changes[name]
                 self._assigned.discard(name)
-        self.base = base
+        self.base = patched(self.base, stored)
 
     def reset(self) -> None:
         """The stored keys were deleted, and the pending ones go with them."""
         for pending in (self._changes, self._lent, self._outdated, self._modifiers, self._assigned):
             pending.clear()
         self._defaults.clear()
-        self.base = {}
+        self.base = NO_CELLS
 
-    def reload(self, base: Mapping[str, bytes]) -> None:
+    def reload(self, base: Cells) -> None:
         """Start again from these stored keys, with nothing read or changed."""
         self.reset()
         self._read.clear()
@@ -242,19 +245,19 @@ class Layer:
     def plan_join(self, branches: Sequence["Layer"]) -> Callable[[], None]:
         """Raise if the branches clash; otherwise return what applies them all, in order."""
         self.collect()
-        joined: Changes = {}
-        fresh: ChainMap[str, bytes | None] = ChainMap(joined, self._changes, dict(self.base))
+        fresh = patched(self.base, self._changes)
         steps = []
         for branch in branches:
             delta = branch.delta()
-            changes = delta.onto(fresh)
-            joined.update(changes)
+            changes = delta.rerun(fresh).onto(fresh)
+            fresh = patched(fresh, changes)
             steps.append((branch, delta, changes))
 
         def apply() -> None:
             for branch, delta, changes in steps:
-                self._read |= branch._read - branch._assigned
-                self._read_all |= branch._read_all
+                read, read_all = branch.reads()
+                self._read |= read
+                self._read_all |= read_all
                 for name, raw in changes.items():
                     if self._raw(name) is None:
                         self._note_default(name, delta.defaults.get(name))
@@ -264,6 +267,10 @@ class Layer:
                         self._put(name, raw)
 
         return apply
+
+    def reads(self) -> tuple[set[str], bool]:
+        """The keys whose stored value was read, and whether all were."""
+        return self._read - self._assigned, self._read_all
 
     def _raw(self, name: str) -> bytes | None:
         return self._changes[name] if name in self._changes else self.base.get(name)

@@ -1,11 +1,13 @@
 """`TurnState`: a scope, as the mapping that users see."""
 
+import contextvars
 import copy
 import threading
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any, Self, TypeVar, overload
 
 from turnstate.errors import ReadOnlyError, TurnStateSealedError
+from turnstate.format.cells import NO_CELLS, Cells
 from turnstate.state.keys import PLAIN, Form, Key, storable
 from turnstate.state.layer import Layer
 
@@ -15,7 +17,7 @@ D = TypeVar("D")
 _ABSENT: Any = object()
 
 
-def _resolve(key: object) -> tuple[str, Form, Callable[[], Any] | None]:
+def resolve(key: object) -> tuple[str, Form, Callable[[], Any] | None]:
     if isinstance(key, str):
         return str.__str__(key), PLAIN, None
     if isinstance(key, Key):
@@ -37,61 +39,64 @@ class TurnState(MutableMapping[str, Any]):
 
     def __init__(self, data: Mapping[str, Any] | None = None) -> None:
         """A scope that belongs to no store, as for a test."""
-        layer = Layer({}, threading.RLock())
-        self._find_layer: Callable[[], Layer] = lambda: layer
-        self._sealed = self._read_only = False
+        layer = Layer(NO_CELLS, threading.RLock())
+        self._attach(lambda: layer, False)
         self.update(data or {})
         delta = layer.delta()
         layer.saved(delta, delta.changes)
 
     @classmethod
-    def _over(cls, find_layer: Callable[[], Layer], *, read_only: bool = False) -> Self:
+    def over(cls, find_layer: Callable[[], Layer], *, read_only: bool = False) -> Self:
         """`find_layer` is asked at each use, since each branch has its own."""
         state = cls.__new__(cls)
-        state._find_layer, state._sealed, state._read_only = find_layer, False, read_only
+        TurnState._attach(state, find_layer, read_only)
         return state
 
-    def _layer(self) -> Layer:
+    def _attach(self, find_layer: Callable[[], Layer], read_only: bool) -> None:
+        self._find_layer, self._sealed, self._read_only = find_layer, False, read_only
+
+    def layer(self) -> Layer:
+        """For turnstate's own use, as is `writable_layer`."""
         if self._sealed:
             raise TurnStateSealedError("This state is sealed. Open a new turn to use it again.")
         return self._find_layer()
 
-    def _writable(self) -> Layer:
+    def writable_layer(self) -> Layer:
         if self._read_only:
             raise ReadOnlyError("A snapshot cannot be changed. Open a turn to write.")
-        return self._layer()
+        return self.layer()
 
     @overload
     def __getitem__(self, key: Key[T]) -> T: ...
     @overload
     def __getitem__(self, key: str) -> Any: ...
     def __getitem__(self, key: str | Key[Any]) -> Any:
-        layer = self._layer()
+        layer = self.layer()
         with layer.lock:
-            return layer.get(*_resolve(key))
+            return layer.get(*resolve(key))
 
     @overload
     def __setitem__(self, key: Key[T], value: T) -> None: ...
     @overload
     def __setitem__(self, key: str, value: Any) -> None: ...
     def __setitem__(self, key: str | Key[Any], value: Any) -> None:
-        layer = self._writable()
-        name, form, _ = _resolve(key)
+        layer = self.writable_layer()
+        name, form, _ = resolve(key)
         with layer.lock:
             layer.assign(storable(name), form, value)
 
     def __delitem__(self, key: str | Key[Any]) -> None:
-        layer = self._writable()
-        name, _, default = _resolve(key)
+        layer = self.writable_layer()
+        name, _, default = resolve(key)
         with layer.lock:
             if not layer.exists(name) and default is None:
                 raise KeyError(name)
             layer.put(name, None)
 
     def __contains__(self, key: object) -> bool:
-        layer = self._layer()
+        layer = self.layer()
         with layer.lock:
-            return isinstance(key, str | Key) and layer.has(_resolve(key)[0])
+            return isinstance(key, str | Key) and layer.has(resolve(key)[0])
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names())
@@ -100,7 +105,7 @@ class TurnState(MutableMapping[str, Any]):
         return len(self._names())
 
     def _names(self) -> list[str]:
-        layer = self._layer()
+        layer = self.layer()
         with layer.lock:
             return layer.names()
 
@@ -112,8 +117,8 @@ class TurnState(MutableMapping[str, Any]):
     def get(self, key: str, default: Any = None) -> Any: ...
     def get(self, key: str | Key[Any], default: Any = None) -> Any:
         """The stored value, or `default`. Unlike `[]`, it does not use a typed key's default."""
-        layer = self._layer()
-        name, form, _ = _resolve(key)
+        layer = self.layer()
+        name, form, _ = resolve(key)
         with layer.lock:
             return layer.get(name, form, None) if layer.has(name) else default
 
@@ -122,7 +127,7 @@ class TurnState(MutableMapping[str, Any]):
     @overload
     def setdefault(self, key: str, default: Any = None) -> Any: ...
     def setdefault(self, key: str | Key[Any], default: Any = None) -> Any:
-        with self._layer().lock:
+        with self.layer().lock:
             if key not in self:
                 self[key] = default
             return self[key]
@@ -134,7 +139,7 @@ class TurnState(MutableMapping[str, Any]):
     @overload
     def pop(self, key: str, default: Any = ...) -> Any: ...
     def pop(self, key: str | Key[Any], default: Any = _ABSENT) -> Any:
-        with self._writable().lock:
+        with self.writable_layer().lock:
             if default is not _ABSENT and key not in self:
                 return default
             value = self[key]
@@ -142,7 +147,7 @@ class TurnState(MutableMapping[str, Any]):
             return value
 
     def clear(self) -> None:
-        layer = self._writable()
+        layer = self.writable_layer()
         with layer.lock:
             layer.clear()
 
@@ -155,8 +160,8 @@ class TurnState(MutableMapping[str, Any]):
 
         `fn` must be pure. It gets a copy of `default` where the key is absent.
         """
-        layer = self._writable()
-        name, form, factory = _resolve(key)
+        layer = self.writable_layer()
+        name, form, factory = resolve(key)
         start = copy.deepcopy(default)
 
         def current(own: Form, raw: bytes | None) -> Any:
@@ -176,31 +181,28 @@ class TurnState(MutableMapping[str, Any]):
             own.verify(value, name, dumped)
             return dumped
 
+        context = contextvars.copy_context()  # a second run has the same, such as its rounding
         with layer.lock:
-            layer.modify(storable(name), modifier)
+            layer.modify(storable(name), lambda raw: context.copy().run(modifier, raw))
 
     def to_dict(self) -> dict[str, Any]:
         """A copy of every value. What a typed key stored comes as plain data."""
-        return {name: PLAIN.load(raw, name) for name, raw in sorted(self._encoded().items())}
+        return {name: PLAIN.load(raw, name) for name, raw in sorted(_encoded(self).items())}
 
     def peek(self) -> dict[str, Any]:
         """Like `to_dict`, but no read: a key that is assigned afterwards still never conflicts."""
-        encoded = self._encoded(is_read=False)
+        encoded = _encoded(self, is_read=False)
         return {name: PLAIN.load(raw, name) for name, raw in sorted(encoded.items())}
 
-    def _encoded(self, *, is_read: bool = True) -> dict[str, bytes]:
-        layer = self._layer()
-        with layer.lock:
-            return layer.contents(is_read=is_read)
-
-    def _replace(self, contents: Mapping[str, Any]) -> None:
+    def replace(self, contents: Mapping[str, Any]) -> None:
+        """What assigning to `turn.conversation` does."""
         if contents is self:
             return
         if not isinstance(contents, Mapping):
             raise TypeError(f"A scope takes a mapping, not {type(contents).__name__}.")
         # Encoded first, so that a bad value changes nothing.
-        encoded = (contents if isinstance(contents, TurnState) else TurnState(contents))._encoded()
-        layer = self._writable()
+        encoded = _encoded(contents if isinstance(contents, TurnState) else TurnState(contents))
+        layer = self.writable_layer()
         with layer.lock:
             if isinstance(contents, TurnState):
                 layer.clear()
@@ -214,9 +216,9 @@ class TurnState(MutableMapping[str, Any]):
     @property
     def is_dirty(self) -> bool:
         """Whether it differs from what was loaded or last saved."""
-        layer = self._layer()
+        layer = self.layer()
         with layer.lock:
-            return layer.delta().is_dirty
+            return layer.delta().differs_from(layer.base)
 
     @property
     def is_empty(self) -> bool:
@@ -225,7 +227,7 @@ class TurnState(MutableMapping[str, Any]):
     @property
     def is_sealed(self) -> bool:
         try:
-            self._layer()
+            self.layer()
         except TurnStateSealedError:
             return True
         return False
@@ -236,11 +238,17 @@ class TurnState(MutableMapping[str, Any]):
 
     def __copy__(self) -> "TurnState":
         """A scope with the same contents that belongs to no turn."""
-        layer = Layer(self._encoded(), threading.RLock())
-        return TurnState._over(lambda: layer)
+        layer = Layer(_encoded(self), threading.RLock())
+        return TurnState.over(lambda: layer)
 
     def __deepcopy__(self, memo: object) -> "TurnState":
         return self.__copy__()
 
     def __repr__(self) -> str:
         return f"<TurnState{' (sealed)' if self.is_sealed else ''}>"
+
+
+def _encoded(state: TurnState, *, is_read: bool = True) -> Cells:
+    layer = state.layer()
+    with layer.lock:
+        return layer.contents(is_read=is_read)

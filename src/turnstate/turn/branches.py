@@ -9,12 +9,13 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, TypeVar, overload
 
+from turnstate.engine.jobs import require_asyncio
 from turnstate.errors import TurnStateSealedError
-from turnstate.turn import deadlocks as claims
-from turnstate.turn import frames
-from turnstate.turn.frames import Frame
+from turnstate.turn import deadlocks, frames
+from turnstate.turn.frames import Frame, Lifetime
 from turnstate.turn.runs import copied
-from turnstate.turn.work import Fork
+from turnstate.turn.turn import open_turns
+from turnstate.turn.work import Fork, Work
 
 Item = TypeVar("Item")
 T = TypeVar("T")
@@ -90,20 +91,21 @@ class _Branches:
     def __init__(self, fns: Sequence[Callable[[], Any]], shared: bool, limit: int | None) -> None:
         if not all(map(callable, fns)):
             raise TypeError("Pass the functions themselves, not what calling them returns.")
+        require_asyncio()
         self.tasks: list[asyncio.Task[Any]] = []
         self._fns, self._limit = fns, limit or len(fns)
         self._running = 0
-        self._held = claims.standing()
+        self._held = deadlocks.standing()
         self._finished: asyncio.Queue[asyncio.Task[Any]] = asyncio.Queue()
         self._threads = ThreadPoolExecutor(limit or MAX_THREADS, "turnstate-branch")
         self._origin = None if shared else frames.active()
         self._frames: list[Frame] = []
         self._variables = copied(self._origin.variables) if self._origin else {}
         self._forks = {}
-        for turn in frames.turns() if self._origin else ():
+        for turn in open_turns() if self._origin else ():
             with suppress(TurnStateSealedError):  # in a task that has outlived its own branch
-                turn._transaction.has_forked = True
-                self._forks[turn._transaction] = Fork(turn._transaction.work())
+                turn.transaction.has_forked = True
+                self._forks[turn.transaction] = Fork(turn.transaction.work())
 
     async def __aenter__(self) -> "_Branches":
         return self
@@ -118,7 +120,9 @@ class _Branches:
     def _start(self, fn: Callable[[], Any]) -> None:
         context = contextvars.copy_context()
         if (origin := self._origin) is not None:
-            works = {transaction: fork.branch() for transaction, fork in self._forks.items()}
+            works: dict[Lifetime, Work] = {
+                transaction: fork.branch() for transaction, fork in self._forks.items()
+            }
             outer = {each: work for each, work in origin.branches.items() if each.is_open}
             frame = Frame(copied(self._variables), origin.turns, {**outer, **works})
             self._frames.append(frame)
@@ -129,7 +133,7 @@ class _Branches:
         self._running += 1
 
     async def _call(self, fn: Callable[[], Any]) -> Any:
-        claims.inherit(self._held)
+        deadlocks.inherit(self._held)
         if inspect.iscoroutinefunction(fn):
             return await fn()
         context = contextvars.copy_context()
@@ -182,8 +186,8 @@ class _Branches:
                 apply()
 
 
-def _call_plain(fn: Callable[[], T], held: claims.Claims) -> T:
-    claims.inherit(held)
+def _call_plain(fn: Callable[[], T], held: deadlocks.Claims) -> T:
+    deadlocks.inherit(held)
     try:
         return fn()
     except StopIteration as error:  # a future cannot carry this one

@@ -1,22 +1,29 @@
 """The context managers that `store.turn` and `store.scope` return."""
 
 from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
 
-from turnstate.engine.jobs import block
+from turnstate.engine.jobs import block, is_blocking
+from turnstate.errors import TurnBusy
 from turnstate.format import layout
 from turnstate.format.layout import Address
 from turnstate.state.turn_state import TurnState
-from turnstate.turn import frames
+from turnstate.turn import deadlocks, frames
+from turnstate.turn.frames import Frame
+from turnstate.turn.held import Held
 from turnstate.turn.history import History
-from turnstate.turn.telemetry import Watched, watched
+from turnstate.turn.telemetry import watched
 from turnstate.turn.transaction import Transaction
-from turnstate.turn.turn import BaseTurn, Parts
+from turnstate.turn.turn import BaseTurn, Parts, SyncTurn
 
 T_co = TypeVar("T_co", covariant=True)
 TurnT = TypeVar("TurnT", bound=BaseTurn[Any], covariant=True)
+
+HOLDER_SECONDS = 10.0
+"""How long a change to a user's scope from outside waits for the turn that holds them."""
 
 
 class AsyncOnly:
@@ -34,9 +41,12 @@ class AsyncOnly:
 
 
 class _Entering(AsyncOnly):
+    """The transaction lasts no longer than this, which only its `with` statement refers to."""
+
+    _frame: Frame | None = None
+
     def __init__(self, transaction: Transaction) -> None:
         self._transaction = transaction
-        self._steps: Transaction | Watched = transaction
         self._entered = False
 
     def _once(self) -> Transaction:
@@ -45,20 +55,11 @@ class _Entering(AsyncOnly):
         self._entered = True
         return self._transaction
 
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        self._leave()
-        if kind is None:
-            await self._steps.commit()
-        else:
-            await self._steps.roll_back(error)
-
-    def _leave(self) -> None:
-        pass
+    def __del__(self) -> None:
+        if self._entered:
+            self._transaction.abandon()
+        if self._frame is not None:
+            frames.leave(self._frame, None)
 
 
 class TurnContext(_Entering, Generic[TurnT]):
@@ -78,20 +79,27 @@ class TurnContext(_Entering, Generic[TurnT]):
         self._make_turn = make_turn
         self._wait, self._hold_user, self._resume = wait, hold_user, resume
 
+    def blocking(self) -> "Blocking[SyncTurn[Any]]":
+        options = self._wait, self._hold_user, self._resume
+        return Blocking(TurnContext(self._transaction, SyncTurn, *options))
+
     async def __aenter__(self) -> TurnT:
         transaction = self._once()
         main = layout.main_scopes(transaction.conversation or "", transaction.user)
-        held = 2 if self._hold_user else 1
+        holds = 2 if self._hold_user else 1
         self._steps = watched(transaction)
-        await self._steps.begin(main, held=held, wait=self._wait, resume=self._resume)
+        await self._steps.begin(main, self, holds=holds, wait=self._wait, resume=self._resume)
         parts = Parts(transaction, main, {}, History(transaction.timeline), {})
         turn = self._make_turn(parts)
         self._frame, self._token = frames.enter_run(parts.variables, turn)
+        transaction.hold.is_in_generator = self._frame.generator is not None
         return turn
 
-    def _leave(self) -> None:
-        frames.leave(self._frame, self._token)
-        del self._frame, self._token
+    async def __aexit__(self, kind: object, error: BaseException | None, _: object) -> None:
+        if self._frame is not None:
+            frames.leave(self._frame, self._token)
+            del self._frame, self._token
+        await (self._steps.commit() if kind is None else self._steps.roll_back(error))
 
 
 class ScopeContext(_Entering):
@@ -108,13 +116,40 @@ class ScopeContext(_Entering):
         main = self._address
         if main.prefix != layout.STATE:
             main = main._replace(name=None, prefix=layout.STATE)
-        await transaction.begin([main])
+        await transaction.begin([main], self)
         try:
             await transaction.open_scope(self._address)
         except BaseException as error:
             await transaction.roll_back(error)
             raise
-        return TurnState._over(partial(transaction.layer, self._address))
+        return TurnState.over(partial(transaction.layer, self._address))
+
+    async def __aexit__(self, kind: object, error: BaseException | None, _: object) -> None:
+        transaction = self._transaction
+        if kind is not None:
+            return await transaction.roll_back(error)
+        async with AsyncExitStack() as stack:
+            try:
+                if self._should_wait():
+                    with suppress(TurnBusy):
+                        await stack.enter_async_context(self._holding())
+            except BaseException as failure:
+                await transaction.roll_back(failure)
+                raise
+            return await transaction.commit()
+
+    def _should_wait(self) -> bool:
+        """A background job must not fail the user's turn. Inside a turn, a wait could deadlock."""
+        return (
+            self._address.per == "user"
+            and not (frames.open_turns() or deadlocks.standing(blocking=is_blocking()))
+            and self._transaction.has_changes()
+        )
+
+    def _holding(self) -> Held:
+        connector, namespace = self._transaction.connector, self._transaction.namespace
+        wait = min(connector.settings.wait, HOLDER_SECONDS)
+        return Held(connector, namespace, [self._address.document], wait=wait)
 
 
 class _AsyncContext(Protocol[T_co]):

@@ -1,20 +1,22 @@
 """Knows what the caller holds already, to refuse a wait that could never end."""
 
 import asyncio
+import gc
 import threading
 from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from turnstate.engine.jobs import is_blocking
+from turnstate.engine.jobs import is_blocking, running_loop
 from turnstate.engine.leases import Hold
-from turnstate.engine.thread import Connector, Engine
+from turnstate.engine.thread import Engine
 from turnstate.errors import AlreadyHeld
-from turnstate.format.layout import describe
-from turnstate.turn import frames
+from turnstate.format.kinds import describe
 
 SECOND_TURN_SECONDS = 10.0
+
+_CLOSING = "async_generator_athrow"  # the type of what `aclose` returns, which `types` lacks
 
 
 class _Claim(NamedTuple):
@@ -26,7 +28,7 @@ class _Claim(NamedTuple):
     """Held by the code that forked this branch, and that waits for it."""
 
     def stands(self) -> bool:
-        return not (self.hold.ticket.leaving or self.engine.inherited)
+        return not (self.hold.leaving or self.engine.inherited or self.hold.is_abandoned())
 
 
 Claims = Sequence[_Claim]
@@ -39,40 +41,16 @@ class _ThreadClaims(threading.local):
 
 _thread = _ThreadClaims()
 # By context, not by thread: a pool's thread may enter a turn and go on to another request.
-_outside_tasks: ContextVar[Sequence[_Claim]] = ContextVar("turnstate.claims", default=())
+_outside_tasks: ContextVar[Claims] = ContextVar("turnstate.claims", default=())
 
 
 def _task() -> asyncio.Task[Any] | None:
-    loop = asyncio._get_running_loop()
+    loop = running_loop()
     return None if loop is None else asyncio.current_task(loop)
 
 
-def new_hold(
-    connector: Connector, namespace: bytes, names: Sequence[bytes], wait: float | None
-) -> Hold:
-    """A hold for the caller. Pass it to `claim` once it is asked for."""
-    own = stuck = standing()
-    if is_blocking() and _thread.of_task:
-        stuck = standing(blocking=True)
-    for location, hold, _, _, _ in stuck:
-        if location == connector.location and hold.lease.namespace == namespace:
-            for name in set(names).intersection(hold.lease.names):
-                raise AlreadyHeld(
-                    f"{describe(name)} is held by a turn that cannot end while this call waits. "
-                    "Use that turn (turnstate.current()), or leave it first."
-                )
-    settings = connector.settings
-    if wait is None:
-        # Branches may well queue for one conversation, each for longer than a second turn would.
-        is_second = stuck and not all(claim.is_inherited for claim in stuck)
-        wait = min(settings.wait, SECOND_TURN_SECONDS) if is_second else settings.wait
-    return Hold(namespace, names, settings.lease, wait, senior=bool(own or frames.turns()))
-
-
-def claim(connector: Connector, engine: Engine, hold: Hold) -> None:
-    if not hold.lease.names:
-        return
-    new = _Claim(connector.location, hold, engine, threading.get_ident())
+def claim(location: str, engine: Engine, hold: Hold) -> None:
+    new = _Claim(location, hold, engine, threading.get_ident())
     if (task := _task()) is None:
         _outside_tasks.set([*filter(_Claim.stands, _outside_tasks.get()), new])
     else:
@@ -82,10 +60,7 @@ def claim(connector: Connector, engine: Engine, hold: Hold) -> None:
 
 def standing(*, blocking: bool = False) -> Claims:
     """What stays held for as long as the caller waits. `blocking` stops its whole thread."""
-    found = []
-    for claim in _outside_tasks.get():
-        if claim.thread == threading.get_ident():
-            found.append(claim)
+    found = [claim for claim in _outside_tasks.get() if claim.thread == threading.get_ident()]
     if blocking:
         found += [claim for claims in _thread.of_task.values() for claim in claims]
     elif (task := _task()) is not None:
@@ -102,3 +77,30 @@ def inherit(claims: Claims) -> None:
         _outside_tasks.set(ours)
     else:
         _thread.of_task[task] = ours
+
+
+async def refuse_own(
+    stuck: Claims, location: str, namespace: bytes, names: Sequence[bytes]
+) -> None:
+    """Raise `AlreadyHeld` if one of these claims is on one of the names, and will not end."""
+    for claim in stuck:
+        if claim.location == location and claim.hold.lease.namespace == namespace:
+            for name in set(names).intersection(claim.hold.lease.names):
+                await _let_dropped_generators_end(claim)
+                if claim.stands():
+                    raise AlreadyHeld(
+                        f"{describe(name)} is held by a turn that cannot end while this call "
+                        "waits. Use that turn (turnstate.current()), or leave it first."
+                    )
+
+
+async def _let_dropped_generators_end(claim: _Claim) -> None:
+    """After a `break`, the loop closes an async generator in a task that has yet to start."""
+    if claim.hold.is_in_generator:
+        gc.collect()
+    while claim.hold.is_in_generator and claim.stands() and not is_blocking():
+        await asyncio.sleep(0)
+        others = asyncio.all_tasks() - {asyncio.current_task()}
+        closing = [task for task in others if type(task.get_coro()).__name__ == _CLOSING]
+        if not closing or not (await asyncio.wait(closing, timeout=SECOND_TURN_SECONDS))[0]:
+            return

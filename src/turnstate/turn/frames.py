@@ -1,34 +1,43 @@
 """The one context variable that says which run, turn and branch the running code belongs to."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar, Token
-from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-from turnstate.turn import stack
+from turnstate.turn.generators import Generator, runner
+from turnstate.turn.work import Work
 
-if TYPE_CHECKING:
-    from turnstate.turn.transaction import Transaction
-    from turnstate.turn.turn import BaseTurn
-    from turnstate.turn.work import Work
+
+class Lifetime(Protocol):
+    """What a frame needs to know of a turn's transaction."""
+
+    failed: bool
+
+    @property
+    def is_open(self) -> bool: ...
+
+
+class Entered(Protocol):
+    """A turn."""
+
+    @property
+    def transaction(self) -> Lifetime: ...
 
 
 class Frame:
     outer: "Frame | None" = None
     abandoned = False
-    generator: FrameType | None = None
-    """The plain generator that entered it, and in `runner` the task or thread that ran that."""
-    runner = 0
+    generator: Generator | None = None
+    """The plain generator that entered it."""
     peers: "Sequence[Frame]" = ()
     """The frames of generators that were suspended, in the same task, when this was entered."""
 
     def __init__(
         self,
         variables: dict[Any, Any],
-        turns: "tuple[BaseTurn[Any], ...]" = (),
-        branches: "Mapping[Transaction, Work] | None" = None,
+        turns: tuple[Entered, ...] = (),
+        branches: Mapping[Lifetime, Work] | None = None,
     ) -> None:
         self.variables = variables
         """The run: each `RunVar`'s value."""
@@ -46,10 +55,9 @@ def active() -> Frame | None:
     while frame is not None:
         if frame.peers or (frame.generator and frame.outer):
             suspects = {each.generator: each for each in (frame, *frame.peers) if each.generator}
-            for caller in stack.callers():
-                if caller in suspects:
-                    return suspects[caller]
-            if frame.generator and frame.runner == stack.runner():  # the consumer
+            if running := list(filter(Generator.is_running, suspects)):
+                return suspects[max(running, key=Generator.depth) if running[1:] else running[0]]
+            if frame.generator and frame.generator.runner == runner():  # the consumer
                 frame = frame.outer
                 continue
             if frame.generator and len(suspects) > 1:  # started by one of them, but which?
@@ -60,16 +68,16 @@ def active() -> Frame | None:
     return None
 
 
-def turns() -> "list[BaseTurn[Any]]":
+def open_turns() -> list[Entered]:
     """The open turns that the running code is inside, the innermost last."""
     frame = active()
-    return [turn for turn in frame.turns if turn._transaction.is_open] if frame else []
+    return [turn for turn in frame.turns if turn.transaction.is_open] if frame else []
 
 
-def failed_turns() -> "list[BaseTurn[Any]]":
+def failed_turns() -> list[Entered]:
     """The turns that the running code was started in, and that have failed since."""
     frame = _frame.get()  # an abandoned one too: that is how a dropped stream ends
-    return [turn for turn in frame.turns if turn._transaction.failed] if frame else []
+    return [turn for turn in frame.turns if turn.transaction.failed] if frame else []
 
 
 def enter(frame: Frame) -> Token[Frame | None]:
@@ -79,35 +87,30 @@ def enter(frame: Frame) -> Token[Frame | None]:
 
 
 def enter_run(
-    variables: dict[Any, Any], turn: "BaseTurn[Any] | None" = None
+    variables: dict[Any, Any], turn: Entered | None = None
 ) -> tuple[Frame, Token[Frame | None]]:
     """Enter a new run, for a `with` statement. It stays inside the caller's turns and branch."""
-    generator, outer = stack.entering_generator(sys._getframe(1)), active()
+    generator, outer = Generator.running(), active()
     peers: list[Frame] = []
     if (last := _frame.get()) is not None and (last.generator or last.peers):
-        running, runner = set(stack.callers()), stack.runner()
         peers = [
             each
             for each in (last, *last.peers)
-            if each.generator and each.generator not in running and each.runner == runner
+            if (other := each.generator) and not other.is_running() and other.runner == runner()
         ]
         while generator and outer in peers:
             outer = outer.outer
-    turns = (
-        [each for each in outer.turns if turn is None or each._transaction.is_open] if outer else []
-    )
-    frame = Frame(
-        variables, (*turns, turn) if turn else (*turns,), outer.branches if outer else None
-    )
-    frame.outer, frame.peers = outer, peers
-    if generator:
-        frame.generator, frame.runner = generator, stack.runner()
+    around = outer.turns if outer else ()
+    if turn is not None:
+        around = (*[each for each in around if each.transaction.is_open], turn)
+    frame = Frame(variables, around, outer.branches if outer else None)
+    frame.outer, frame.peers, frame.generator = outer, peers, generator
     return frame, _frame.set(frame)
 
 
-def leave(frame: Frame, token: Token[Frame | None]) -> None:
+def leave(frame: Frame, token: Token[Frame | None] | None) -> None:
     frame.generator = None
-    if _frame.get() is frame:
+    if token is not None and _frame.get() is frame:
         try:
             _frame.reset(token)
         except ValueError:

@@ -1,16 +1,39 @@
 """The caller's side of a hold: asks the engine for it, and sees that it ends."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Self, TypeVar
 
-from turnstate.backends.contract import Document, Load
-from turnstate.engine.jobs import Job
+from turnstate.backends.contract import Document, Lease, Load, Write
+from turnstate.engine.connector import Connector
+from turnstate.engine.jobs import finish, is_blocking, require_asyncio
 from turnstate.engine.leases import Hold
-from turnstate.engine.thread import Connector, Engine
-from turnstate.turn import deadlocks as claims
+from turnstate.engine.sending import apply, lease_lost
+from turnstate.engine.thread import Engine
+from turnstate.turn import deadlocks, frames
 
 T = TypeVar("T")
+
+
+async def new_hold(
+    connector: Connector,
+    namespace: bytes,
+    names: Sequence[bytes],
+    wait: float | None,
+    owner: object,
+) -> Hold:
+    require_asyncio()
+    settings, own = connector.settings, deadlocks.standing()
+    if stuck := deadlocks.standing(blocking=True) if is_blocking() else own:
+        await deadlocks.refuse_own(stuck, connector.location, namespace, names)
+        own, stuck = ([claim for claim in some if claim.stands()] for some in (own, stuck))
+    if wait is None:
+        wait = settings.wait
+        # Branches may well queue for one conversation, each for longer than a second turn would.
+        if stuck and not all(claim.is_inherited for claim in stuck):
+            wait = min(wait, deadlocks.SECOND_TURN_SECONDS)
+    lease = Lease(namespace, names, b"", settings.lease)
+    return Hold(lease, wait, owner=owner, senior=bool(own or frames.open_turns()))
 
 
 async def take(
@@ -19,7 +42,8 @@ async def take(
     """Run `work`, which takes the hold. If it fails or the caller is cancelled, nothing is held."""
     engine, job = connector.start(work)
     try:
-        claims.claim(connector, engine, hold)
+        if hold.lease.names:
+            deadlocks.claim(connector.location, engine, hold)
         return engine, await job.wait()
     except BaseException as error:
         await let_go(engine, hold, error)
@@ -33,31 +57,58 @@ async def let_go(engine: Engine, hold: Hold, cause: BaseException | None = None)
         await finish(job)
 
 
-async def finish(job: Job[T], interruption: BaseException | None = None) -> T:
-    """The job's result. A cancellation is raised only once the job has ended."""
-    interruption = await job.outlast() or interruption
-    try:
-        return job.result()
-    finally:
-        if interruption is not None:
-            raise interruption
+class Held:
+    """Holds some names as a turn would, for work on their documents as they are stored."""
+
+    documents: list[Document | None]
+    """One for each load, read with the lease."""
+
+    def __init__(
+        self,
+        connector: Connector,
+        namespace: bytes,
+        names: Sequence[bytes],
+        loads: Sequence[Load] = (),
+        wait: float | None = None,
+    ) -> None:
+        self._connector, self._asked, self._loads = connector, (namespace, names, wait), loads
+
+    async def __aenter__(self) -> Self:
+        hold = self._hold = await new_hold(self._connector, *self._asked, self)
+        begin = partial(_begin, hold, self._loads)
+        self._engine, self.documents = await take(self._connector, hold, begin)
+        self.database = self._engine.database
+        return self
+
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        await let_go(self._engine, self._hold, error)
+
+    async def write(self, write: Write) -> None:
+        """For a conversation, which nobody changes without holding it."""
+        if not await self.try_writes([write]):
+            raise lease_lost(write.name)
+
+    async def try_writes(self, writes: Sequence[Write]) -> bool:
+        """False, with nothing written, if one of the documents has changed."""
+        return await finish(self._engine.submit(partial(_send, self._hold, writes)))
+
+    async def delete(self, name: bytes, stamp: bytes) -> None:
+        """Delete a document, if it has a stamp, and wipe its bytes."""
+        await finish(self._engine.submit(partial(_delete, self._hold, name, stamp)))
 
 
-@asynccontextmanager
-async def holding(
-    connector: Connector, namespace: bytes, names: Sequence[bytes], loads: Sequence[Load]
-) -> AsyncIterator[tuple[Engine, Hold, list[Document | None]]]:
-    """Hold these names as a turn would, for work on their documents as they are stored."""
-    hold = claims.new_hold(connector, namespace, names, None)
+async def _delete(hold: Hold, name: bytes, stamp: bytes, engine: Engine) -> None:
+    if stamp and not await _send(hold, [Write(name, stamp, b"")], engine):
+        raise lease_lost(name)
+    # Also when it was gone already: an earlier try may have been killed just before this.
+    await engine.database.scrub()
 
-    async def begin(engine: Engine) -> list[Document | None]:
-        engine.start_chores()
-        return await engine.holds.take(hold, lambda: loads)
 
-    engine, documents = await take(connector, hold, begin)
-    try:
-        yield engine, hold, documents
-    except BaseException as error:
-        await let_go(engine, hold, error)
-        raise
-    await let_go(engine, hold)
+async def _begin(hold: Hold, loads: Sequence[Load], engine: Engine) -> list[Document | None]:
+    engine.start_chores()
+    return await engine.leases.take(hold, lambda: loads)
+
+
+async def _send(hold: Hold, writes: Sequence[Write], engine: Engine) -> bool:
+    async with hold.lock:
+        return await apply(hold.lease, writes, engine.database)

@@ -37,6 +37,19 @@ class RunVar(Generic[T]):
     def value(self, value: T) -> None:
         _variables()[self] = value
 
+    def copy_of(self, value: T, memo: dict[int, Any]) -> T:
+        """What a branch gets."""
+        if self._copy is not None:
+            return self._copy(value)
+        try:
+            return copy.deepcopy(value, memo)
+        except Exception as error:
+            error.add_note(
+                f"A RunVar's {type(value).__name__} could not be copied for a branch. "
+                "Pass copy= to the RunVar, or fork with shared=True."
+            )
+            raise
+
 
 def _variables() -> dict[RunVar[Any], Any]:
     if (frame := frames.active()) is None:
@@ -48,21 +61,8 @@ def _variables() -> dict[RunVar[Any], Any]:
 
 
 def copied(variables: Mapping[RunVar[Any], Any]) -> dict[RunVar[Any], Any]:
-    copies = {}
     memo: dict[int, Any] = {}  # one for all, so that two variables that share an object still do
-    for variable, value in list(variables.items()):
-        if variable._copy is not None:
-            copies[variable] = variable._copy(value)
-            continue
-        try:
-            copies[variable] = copy.deepcopy(value, memo)
-        except Exception as error:
-            error.add_note(
-                f"A RunVar's {type(value).__name__} could not be copied for a branch. "
-                "Pass copy= to the RunVar, or fork with shared=True."
-            )
-            raise
-    return copies
+    return {variable: variable.copy_of(value, memo) for variable, value in list(variables.items())}
 
 
 def _fresh() -> Frame:

@@ -1,17 +1,17 @@
 """`Snapshot`: a conversation and a user as of one moment, to read without waiting for a turn."""
 
 import threading
-from collections.abc import Mapping
 from functools import partial
-from typing import Generic, cast
+from typing import Any, Generic, cast
 
+from turnstate.arguments import checked_id
 from turnstate.backends.contract import Load
-from turnstate.engine import versions
+from turnstate.engine.connector import Connector
 from turnstate.engine.jobs import block
-from turnstate.engine.settings import checked_id
 from turnstate.engine.stored_history import StoredHistory
-from turnstate.engine.thread import Connector, Engine
-from turnstate.format import layout
+from turnstate.engine.thread import Engine
+from turnstate.format import kinds, layout, versions
+from turnstate.format.cells import Cells
 from turnstate.format.layout import Address, Per
 from turnstate.format.view import View
 from turnstate.history.timeline import Timeline
@@ -21,9 +21,9 @@ from turnstate.turn.history import History, SyncHistory
 from turnstate.turn.turn import UserT
 
 
-def _read_only(cells: Mapping[str, bytes]) -> TurnState:
+def _read_only(cells: Cells) -> TurnState:
     layer = Layer(cells, threading.RLock())
-    return TurnState._over(lambda: layer, read_only=True)
+    return TurnState.over(lambda: layer, read_only=True)
 
 
 class Snapshot(Generic[UserT]):
@@ -35,7 +35,7 @@ class Snapshot(Generic[UserT]):
         conversation: View,
         user: View | None,
     ) -> None:
-        self._connector, self._namespace, self._view = connector, namespace, conversation
+        self._connector, self._namespace, self.view = connector, namespace, conversation
         self.conversation_id, self.user_id = ids
         self.version = conversation.head.version
         self.conversation = _read_only(conversation.cells(layout.STATE))
@@ -50,64 +50,81 @@ class Snapshot(Generic[UserT]):
         at = layout.address(per, checked_id(name, "scope name"), self.conversation_id, self.user_id)
         return _read_only(await self._connector.submit(partial(self._load, at)).wait())
 
-    async def _load(self, address: Address, engine: Engine) -> Mapping[str, bytes]:
+    async def _load(self, address: Address, engine: Engine) -> Cells:
         database, namespace, view, wanted = (
             engine.database,
             self._namespace,
-            self._view,
+            self.view,
             [address.prefix],
         )
         if address.document != view.name:
             view = await database.view(namespace, address.document, wanted)
         elif not (view.has(address.prefix) or await database.extend(namespace, view, wanted)):
-            view = await versions.view_at(database, namespace, view, self.version, wanted)
+            view = await database.view_at(namespace, view, self.version, wanted)
         return view.cells(address.prefix)
 
     async def members(self, name: str) -> list[TurnState]:
         """Every user's `per="member"` scope of this name that has keys, without saying whose."""
         label = checked_id(name, "scope name")
-        anyones = layout.address("member", label, self.conversation_id, "anyone")
-        found = await self._connector.submit(partial(self._load_members, anyones)).wait()
+        layout.address("member", label, self.conversation_id, "anyone")  # needs a conversation
+        found = await self._connector.submit(partial(self._load_members, label)).wait()
         return [_read_only(cells) for cells in found if cells]
 
-    async def _load_members(self, like: Address, engine: Engine) -> list[Mapping[str, bytes]]:
-        database, namespace, view = engine.database, self._namespace, self._view
+    async def _load_members(self, label: str, engine: Engine) -> list[Cells]:
+        database, namespace, view = engine.database, self._namespace, self.view
         if not self.version:
             return []
         spans = [layout.kind_span(layout.MEMBER)]
         [document] = await database.read(namespace, [Load(view.name, spans)])
         if document is not None and document.stamp != view.stamp:  # some may have left since
-            spans.append(layout.kind_span(layout.UNDO))
-            [document] = await database.read(namespace, [Load(view.name, spans)])
-        if document is None:
-            raise versions.deleted(view.name)
-        keys = [*document.cells, *versions.changed_since(view, document)]
-        prefixes = {layout.key_prefix(key) for key in keys if key[:1] == layout.MEMBER}
-        user_end = len(layout.MEMBER + layout.digest(""))
-        wanted = sorted(each for each in prefixes if each[user_end:] == like.prefix[user_end:])
+            [document] = await database.read(
+                namespace, [Load(view.name, [*spans, versions.UNDO_SPAN])]
+            )
+        prefixes = {*versions.undone_since(view, document, self.version)}
+        prefixes.update(map(kinds.key_prefix, document.cells if document else ()))
+        members = (prefix for prefix in prefixes if prefix[:1] == layout.MEMBER)
+        wanted = sorted(prefix for prefix in members if kinds.scope_name(prefix) == label)
         if wanted and not await database.extend(namespace, view, wanted):
-            view = await versions.view_at(database, namespace, view, self.version, wanted)
+            view = await database.view_at(namespace, view, self.version, wanted)
         return [view.cells(prefix) for prefix in wanted]
 
     def __repr__(self) -> str:
         return f"<Snapshot conversation_id={self.conversation_id!r} version={self.version}>"
 
 
+async def read(
+    connector: Connector,
+    namespace: bytes,
+    ids: tuple[str | None, str | None],
+    at: int | None,
+    engine: Engine,
+) -> Snapshot[Any]:
+    database, (conversation, user) = engine.database, ids
+    names = [] if conversation is None else [layout.conversation_name(conversation)]
+    names += [] if user is None else [layout.user_name(user)]
+    views = await database.views(namespace, names) if names else []
+    view = views[0] if conversation else View(database.envelope(namespace, b""))
+    if at is not None and at != view.head.version:
+        versions.require_kept(view.name, view.head, at)
+        view = await database.view_at(namespace, view, at)
+    return Snapshot(connector, namespace, ids, view, views[-1] if user else None)
+
+
 class SyncSnapshot(Generic[UserT]):
     """A `Snapshot` whose calls block."""
 
     def __init__(self, snapshot: Snapshot[UserT]) -> None:
-        self._snapshot = snapshot
+        self.asynchronous = snapshot
         self.conversation_id, self.user_id = snapshot.conversation_id, snapshot.user_id
         self.conversation, self.user = snapshot.conversation, snapshot.user
         self.version = snapshot.version
         self.history = SyncHistory(snapshot.history)
 
     def scope(self, name: str, *, per: Per) -> TurnState:
-        return block(self._snapshot.scope(name, per=per))
+        return block(self.asynchronous.scope(name, per=per))
 
     def members(self, name: str) -> list[TurnState]:
-        return block(self._snapshot.members(name))
+        return block(self.asynchronous.members(name))
 
     def __repr__(self) -> str:
-        return repr(self._snapshot)
+        return repr(self.asynchronous)

@@ -76,7 +76,7 @@ class Watched:
         self._current: _Current | None = None
         self._committed: float | None = None
 
-    async def begin(self, scopes: Sequence[Address], **options: Any) -> None:
+    async def begin(self, scopes: Sequence[Address], owner: object, **options: Any) -> None:
         transaction, self._started = self._transaction, perf_counter()
         attributes = {
             "gen_ai.conversation.id": transaction.conversation or "",
@@ -84,7 +84,7 @@ class Watched:
         }
         self._span = self._instruments.tracer.start_span("turn", attributes=attributes)
         try:
-            await transaction.begin(scopes, **options)
+            await transaction.begin(scopes, owner, **options)
         except BaseException as error:
             self._record("wait", perf_counter() - self._started)
             self._end("duplicate" if isinstance(error, DuplicateTurn) else "not_started", error)
@@ -151,34 +151,34 @@ class _Current:
     def __init__(self, span: "Span") -> None:
         from opentelemetry import context, trace
 
-        self._span, self._parent = span, trace.get_current_span()
+        self.span, self.parent = span, trace.get_current_span()
         outer = _innermost.get()
-        while outer is not None and outer._span is not self._parent:
-            outer = outer._outer
-        self._outer: _Current | None = outer
+        while outer is not None and outer.span is not self.parent:
+            outer = outer.outer
+        self.outer: _Current | None = outer
         """The turn whose span is the parent."""
         self._context = trace.set_span_in_context(span)
-        self._stranded: list[Context] = []
+        self.stranded: list[Context] = []
         """Contexts that show this span, and that other tasks cannot be made to detach."""
-        self._left = False
+        self.left = False
         self._attached, self._token = context.attach(self._context), _innermost.set(self)
 
     def leave(self) -> None:
         from opentelemetry import context, trace
 
-        self._left = True
+        self.left = True
         if context.get_current() is self._context and self._reset():
             context.detach(self._attached)
         else:
-            self._stranded.append(self._context)
+            self.stranded.append(self._context)
         del self._attached, self._token
-        while self._outer is not None and self._outer._left:
-            self._parent, self._outer = self._outer._parent, self._outer._outer
+        while self.outer is not None and self.outer.left:
+            self.parent, self.outer = self.outer.parent, self.outer.outer
         # Only the task that attached a context can detach it, so these are changed in place.
-        for stranded in self._stranded:
-            dict.update(stranded, trace.set_span_in_context(self._parent, stranded))
-        if self._outer is not None:
-            self._outer._stranded += self._stranded
+        for stranded in self.stranded:
+            dict.update(stranded, trace.set_span_in_context(self.parent, stranded))
+        if self.outer is not None:
+            self.outer.stranded += self.stranded
 
     def _reset(self) -> bool:
         try:

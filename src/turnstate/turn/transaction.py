@@ -1,16 +1,16 @@
 """One turn from the caller's side: begin, keep its work, save, and commit or roll back."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from turnstate.backends.contract import Document, Load
-from turnstate.engine.commit import Committer, Plan, lease_lost
-from turnstate.engine.database import Loading
+from turnstate.engine.begin import begin
+from turnstate.engine.commit import Plan, Stored, Unmerged
+from turnstate.engine.connector import Connector
 from turnstate.engine.jobs import Job, settle
+from turnstate.engine.sending import lease_lost
 from turnstate.engine.stored_history import StoredHistory
-from turnstate.engine.thread import Connector, Engine
 from turnstate.errors import (
     CommitUnknown,
     DuplicateTurn,
@@ -18,16 +18,29 @@ from turnstate.errors import (
     TurnStateSealedError,
     UnfinishedTurn,
 )
-from turnstate.format import layout, records
+from turnstate.format import layout
+from turnstate.format.cells import Cells
 from turnstate.format.codec import decode, encode
 from turnstate.format.layout import Address
+from turnstate.format.records import Commit
 from turnstate.format.view import View
 from turnstate.history.timeline import Timeline, refused_in_branch
-from turnstate.state.layer import Changes, Layer
-from turnstate.turn import deadlocks as claims
-from turnstate.turn import frames
-from turnstate.turn import held as holding
+from turnstate.state.layer import Layer
+from turnstate.turn import frames, held
 from turnstate.turn.work import Work
+
+
+class _Errand:
+    """A job on the engine, and what the turn then does with its answer, which may be another.
+
+    Whoever waits for it does that part, so the engine runs no user's function and takes no lock
+    of the turn's, and a blocking call need not wait for a task on its own thread.
+    """
+
+    error: BaseException | None = None
+
+    def __init__(self, job: Job[Any], then: Callable[[Any], "_Errand | None"]) -> None:
+        self.job, self.then = job, then
 
 
 class Transaction:
@@ -35,7 +48,11 @@ class Transaction:
 
     _ended = True
     _saved_result: bytes | None = None
-    failed = has_forked = is_sealed = False
+    _errand: _Errand | None = None
+    _broken: BaseException | None = None
+    failed = has_forked = is_sealed = resumed = False
+    version = 0
+    result: Any = None
 
     def __init__(
         self,
@@ -47,73 +64,66 @@ class Transaction:
     ) -> None:
         self.connector, self.namespace = connector, namespace
         self.conversation, self.user, self.turn_id = conversation, user, turn_id
-        self.version = 0
-        self.result: Any = None
-        self.resumed = False
         self._name = None if conversation is None else layout.conversation_name(conversation)
         self._lock = threading.RLock()
-        self._loaded: dict[Address, Mapping[str, bytes]] = {}
+        self._loaded: dict[Address, Cells] = {}
         self.agent_states: set[Address] = set()
         """The scopes that count as loaded for `AgentState`."""
-        self._writing: Job[None] | None = None
-        self._broken: Exception | None = None
+
+    @property
+    def origin(self) -> tuple[str, bytes]:
+        """The same for all stores on one namespace of one database."""
+        return self.connector.location, self.namespace
 
     async def begin(
         self,
         scopes: Sequence[Address],
+        owner: object,
         *,
-        held: int = 0,
+        holds: int = 0,
         wait: float | None = None,
         resume: bool = False,
     ) -> None:
-        """Load these main scopes, the conversation's first, holding the first `held` of them."""
-        names = [address.document for address in scopes]
-        self.hold = claims.new_hold(self.connector, self.namespace, names[:held], wait)
-        begin = partial(self._begin, names, resume)
-        self._engine, self._committer = await holding.take(self.connector, self.hold, begin)
+        """Load these main scopes, the conversation's first, and hold the first `holds` of them
+        for no longer than `owner` lasts."""
+        connector, names = self.connector, [address.document for address in scopes]
+        hold = self.hold = await held.new_hold(
+            connector, self.namespace, names[:holds], wait, owner
+        )
+        key = None if self.turn_id is None else layout.turn_id_key(self.user, self.turn_id)
+        work = partial(begin, hold, self._name, names, key)
+        self._engine, (self._committer, earlier) = await held.take(connector, hold, work)
         self._ended = False
         views = self._committer.views
         for address in scopes:
             self._loaded[address] = views[address.document].cells(layout.STATE)
         view = views[names[0]]
         self.version = view.head.version
-        timeline = Timeline(self._stored(view), view.cells(layout.NOTES), self._lock)
-        self._root = Work(self._loaded, timeline, self._lock)
+        self._root = Work(self._loaded, Timeline(*self._history(view), self._lock), self._lock)
+        if earlier is not None:
+            try:
+                self._go_on_from(earlier, resume)
+            except BaseException as error:
+                await self.roll_back(error)
+                raise
 
-    async def _begin(self, names: Sequence[bytes], resume: bool, engine: Engine) -> Committer:
-        engine.start_chores()
-        keys = () if self.turn_id is None else (layout.turn_id_key(self.user, self.turn_id),)
-        loading = Loading(engine.database, self.namespace, names, keys)
-        documents = await engine.holds.take(self.hold, loading.loads)
-        views = loading.views(documents)
-        if keys and documents[0] is not None and keys[0] in documents[0].cells:
-            await self._meet_earlier_try(engine, views[0], documents[0], keys[0], resume)
-        return Committer(engine.database, self.hold.lease, self._name, views)
-
-    async def _meet_earlier_try(
-        self, engine: Engine, view: View, document: Document, key: bytes, resume: bool
-    ) -> None:
-        version, finished = records.unpack(view.envelope, key, document.cells[key])
+    def _go_on_from(self, earlier: Commit, resume: bool) -> None:
         which = f"The turn {self.turn_id!r} in conversation {self.conversation!r}"
-        if not (finished or resume):
+        if not (earlier.finished or resume):
             raise UnfinishedTurn(
                 f"{which} saved part of its work and did not finish. Pass resume=True to go on "
                 "from there, and check turn.resumed so that nothing is applied twice."
             )
-        load = Load(view.name, keys=[layout.commit_key(version)])
-        [found] = await engine.database.read(self.namespace, [load])
-        if found is None:
-            raise lease_lost(view.name)
-        raw = records.read_commit(view.envelope, found.cells, version).result
-        self.result, self.resumed = None if raw is None else decode(raw), True
-        self._saved_result = raw
-        if finished:
+        self._saved_result, self.resumed = earlier.result, True
+        self.result = None if earlier.result is None else decode(earlier.result)
+        if earlier.finished:
             duplicate = DuplicateTurn(f"{which} has committed already. Its result is in .result.")
             duplicate.result = self.result
             raise duplicate
 
-    def _stored(self, view: View) -> StoredHistory:
-        return StoredHistory(self.connector, self.namespace, view, lease_lost)
+    def _history(self, view: View) -> tuple[StoredHistory, Cells]:
+        stored = StoredHistory(self.connector, self.namespace, view, lease_lost)
+        return stored, view.cells(layout.NOTES)
 
     @property
     def is_open(self) -> bool:
@@ -147,33 +157,27 @@ class Transaction:
         self.work()
         if address not in self._loaded:
             if (cells := self._committer.known(address)) is None:
-                cells = await self._engine.submit(partial(self._load, address)).wait()
+                cells = await self._engine.submit(lambda _: self._committer.load(address)).wait()
             self._loaded.setdefault(address, cells)
-
-    async def _load(self, address: Address, engine: Engine) -> Mapping[str, bytes]:
-        async with self.hold.lock:
-            return await self._committer.load(address)
 
     async def reload_scope(self, address: Address) -> None:
         """Drop an open scope's unsaved changes, and see it as it is stored now."""
         self.require_whole_turn("A forced load")
-        await holding.finish(self._engine.submit(partial(self._reload, address)))
 
-    async def _reload(self, address: Address, engine: Engine) -> None:
-        async with self.hold.lock:  # so that no save comes between the read and its use
-            cells = await self._committer.load(address, fresh=True)
-            with self._lock:
-                if not self._ended:
-                    self._root.layer(address).reload(cells)
+        def start() -> _Errand:
+            job = self._engine.submit(lambda _: self._committer.load(address, fresh=True))
+            return _Errand(job, self.layer(address).reload)
+
+        await self._run(start)
 
     async def save(self) -> None:
         self.require_whole_turn("save()")
-        await self._write_soon(partial(self._plan, final=False))
+        await self._save(partial(self._plan, final=False))
 
     async def empty(self, scopes: Sequence[Address]) -> None:
         """Remove these scopes from the store now, and commit nothing else."""
         self.require_whole_turn("delete()")
-        await self._write_soon(lambda: Plan({}, None, self.user, emptied=scopes))
+        await self._save(lambda: Plan({}, None, self.user, emptied=scopes))
 
     async def forget(self, positions: Sequence[int]) -> None:
         self.require_whole_turn("forget()")
@@ -181,86 +185,113 @@ class Transaction:
         if self.version:
             # With the id, as a save has it: a redelivery would take these positions for others.
             plan = Plan({}, None, self.user, self.turn_id, forgotten=positions)
-            await self._write_soon(lambda: plan._replace(result=self._saved_result))
+            await self._save(lambda: plan._replace(result=self._saved_result))
 
-    async def _write_soon(self, make_plan: Callable[[], Plan | None]) -> None:
-        interruption = None
+    async def _save(self, make_plan: Callable[[], Plan | None]) -> None:
+        def start() -> _Errand | None:
+            self.work()
+            return self._write(make_plan())
+
+        await self._run(start)
+
+    async def _run(self, start: Callable[[], _Errand | None]) -> None:
+        error, interruption = await self._outlast(start)
+        if interruption is not None:
+            raise interruption from error
+        if error is not None:
+            raise error
+
+    async def _outlast(
+        self, start: Callable[[], _Errand | None]
+    ) -> tuple[BaseException | None, BaseException | None]:
+        """Run an errand after those before it. Gives its error, and any cancellation meanwhile."""
+        mine = interruption = None
         while True:
             with self._lock:
-                earlier = self._writing
-                if earlier is None or earlier.done:
-                    self.work()
-                    job = self._start_write(make_plan())
-                    break
-            interruption = await earlier.outlast() or interruption
-        if job is not None:
-            await holding.finish(job, interruption)
-        elif interruption is not None:
-            raise interruption
+                if (errand := self._errand) is not None and errand.job.done:
+                    errand = self._advance(errand)
+                if mine is None and errand is None:
+                    try:
+                        mine = errand = self._errand = start()
+                    except Exception as error:
+                        return error, interruption
+                if errand is None or (mine is not None and errand is not mine):
+                    return None if mine is None else mine.error, interruption
+                job = errand.job
+            interruption = await job.outlast() or interruption
+
+    def _advance(self, errand: _Errand) -> _Errand | None:
+        self._errand = None
+        try:
+            if (following := errand.then(errand.job.result())) is not None:
+                errand.job, errand.then, self._errand = following.job, following.then, errand
+        except BaseException as error:
+            errand.error = error
+            if isinstance(error, LeaseLost | CommitUnknown) or not isinstance(error, Exception):
+                self._broken = error
+        return self._errand
+
+    def has_changes(self) -> bool:
+        with self._lock:
+            return self._plan(final=False) is not None
 
     def _plan(self, *, final: bool) -> Plan | None:
-        deltas, dirty = {}, final and self.turn_id is not None
+        deltas, is_certain = {}, final and self.turn_id is not None
         for address, layer in list(self._root.layers.items()):
             delta = layer.delta()
-            if delta.is_dirty:
-                deltas[address], dirty = delta, True
-            elif delta.changes and address.document not in self.hold.lease.names:
-                deltas[address] = delta  # assigned what it saw, but that may have changed since
+            if delta.differs_from(delta.base):
+                deltas[address], is_certain = delta, True
+            elif delta.changes and address.document != self._name:
+                deltas[address] = delta  # it set what it saw, but others may have changed that
         history = self._root.timeline.delta()
-        if not (dirty or history.is_dirty or self._has_new_result()):
+        is_certain = is_certain or history.is_dirty or self._has_new_result()
+        if not (is_certain or deltas):
             return None
-        result = None if self.result is None else encode(self.result, "result")
-        opened = [address for address in list(self._loaded) if address.prefix != layout.STATE]
-        return Plan(deltas, history, self.user, self.turn_id, result, final, (), opened)
+        return Plan(deltas, history, self.user, self.turn_id, self._result(), final, is_certain)
+
+    def _result(self) -> bytes | None:
+        return None if self.result is None else encode(self.result, "result")
 
     def _has_new_result(self) -> bool:
-        if self.turn_id is None:  # so no redelivery can ask for it
-            return False
-        return self._saved_result != (
-            None if self.result is None else encode(self.result, "result")
-        )
+        # Without an id, no redelivery can ask for it.
+        return self.turn_id is not None and self._saved_result != self._result()
 
-    def _start_write(self, plan: Plan | None) -> Job[None] | None:
+    def _write(self, plan: Plan | None) -> _Errand | None:
         if self._broken is not None:
             raise self._broken
         if plan is None:
             return None
-        self._writing = self._engine.submit(partial(self._write, plan))
-        return self._writing
+        job = self._engine.submit(lambda _: self._committer.commit(plan))
+        return _Errand(job, partial(self._written, plan))
 
-    async def _write(self, plan: Plan, engine: Engine) -> None:
-        await self.hold.lock.acquire()  # quicker than `async with`
-        try:
-            stored = await self._committer.commit(plan)
-            if self._name is not None:
-                self.version = self._committer.views[self._name].head.version
-            if plan.final:
-                engine.holds.forget(self.hold)
-                return
-            with self._lock:
-                self._go_on_from(plan, stored)
-            if plan.emptied or plan.forgotten is not None:
-                await engine.database.call(engine.database.backend.scrub)
-        except (LeaseLost, CommitUnknown) as error:
-            self._broken = error
-            raise
-        finally:
-            self.hold.lock.release()
-
-    def _go_on_from(self, saved: Plan, stored: Mapping[Address, Changes]) -> None:
-        for address, delta in saved.deltas.items():
-            self._root.layer(address).saved(delta, stored[address])
-        for address in saved.emptied:
+    def _written(self, plan: Plan, answer: Stored | Unmerged) -> _Errand | None:
+        if isinstance(answer, Unmerged):
+            rerun = {at: plan.deltas[at].rerun(cells) for at, cells in answer.scopes.items()}
+            return self._write(plan._replace(deltas={**plan.deltas, **rerun}))
+        view = None if self._name is None else self._committer.views[self._name]
+        is_new = view is not None and view.head.version != self.version
+        if view is not None:
+            self.version = view.head.version
+        if plan.final:
+            return None
+        for address, delta in plan.deltas.items():
+            self._root.layer(address).saved(delta, answer[address])
+        for address in plan.emptied:
             self._root.layer(address).reset()
-        if self._name is None:
-            return
-        view = self._committer.views[self._name]
-        history = self._stored(view), view.cells(layout.NOTES)
-        if saved.history is not None:
-            self._saved_result = saved.result
-            self._root.timeline.saved(saved.history, *history)
-        if saved.forgotten is not None:
-            self._root.timeline.forgot(saved.forgotten, *history)
+        if view is not None and is_new and plan.history is not None:
+            self._saved_result = plan.result
+            self._root.timeline.saved(plan.history, *self._history(view))
+        if view is not None and plan.forgotten is not None:
+            self._root.timeline.forgot(plan.forgotten, *self._history(view))
+        return None
+
+    def _finish(self) -> _Errand | None:
+        plan = self._plan(final=True)
+        self.hold.leaving = True
+        if (errand := self._write(plan)) is not None:
+            return errand
+        job = self._engine.release(self.hold)
+        return None if job is None else _Errand(job, lambda _: None)
 
     async def commit(self) -> None:
         if self._engine.inherited:
@@ -269,17 +300,11 @@ class Transaction:
             self._ended = True
         interruption = None
         try:
-            if self._writing is not None:
-                interruption = await self._writing.outlast()
-            with self._lock:
-                job = self._start_write(self._plan(final=True))
-            self.hold.ticket.leaving = True
-            if job := job or self._engine.release(self.hold):
-                interruption = await job.outlast() or interruption
-                job.result()
+            failure, interruption = await self._outlast(self._finish)
+            if failure is not None:
+                raise failure
         except BaseException as error:
-            self.failed = True
-            await holding.let_go(self._engine, self.hold, error)
+            await self.roll_back(error)
             if interruption is not None:
                 raise interruption from error
             raise
@@ -294,10 +319,12 @@ class Transaction:
 
     async def roll_back(self, cause: BaseException | None) -> None:
         self._ended = self.failed = True
-        await holding.let_go(self._engine, self.hold, cause)
+        await held.let_go(self._engine, self.hold, cause)
 
-    def __del__(self) -> None:
+    def abandon(self) -> None:
+        """Nobody is left to end it."""
         if not self._ended:
+            self._ended = self.failed = True
             self._engine.release(self.hold)
 
 

@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar, cast
 
+from turnstate.arguments import checked_id
 from turnstate.engine.jobs import block
-from turnstate.engine.settings import checked_id
 from turnstate.errors import NoActiveTurn
 from turnstate.format import layout
 from turnstate.format.codec import encode
@@ -43,7 +43,8 @@ class BaseTurn(TurnStateContainer, Generic[UserT]):
     """The members of a turn that never wait."""
 
     _parts: Parts
-    _transaction: Transaction
+    transaction: Transaction
+    """For turnstate's own use."""
     _main: list[Address]
     _scopes: dict[Address, TurnState]
     _deleter = _saver = None
@@ -52,7 +53,7 @@ class BaseTurn(TurnStateContainer, Generic[UserT]):
         transaction = parts.transaction
         vars(self).update(  # past `__setattr__`, which is slower
             _parts=parts,
-            _transaction=transaction,
+            transaction=transaction,
             _main=parts.main,
             _scopes=parts.scopes,
             _conversation_id=transaction.conversation,
@@ -69,65 +70,66 @@ class BaseTurn(TurnStateContainer, Generic[UserT]):
                 )
             super().__setattr__(name, value)
 
-    def _scope(self, address: Address) -> TurnState:
+    def state_at(self, address: Address) -> TurnState:
+        """A scope that its transaction has opened."""
         if (state := self._scopes.get(address)) is None:
-            new = TurnState._over(partial(self._transaction.layer, address))
-            if self._transaction.is_sealed:
+            new = TurnState.over(partial(self.transaction.layer, address))
+            if self.transaction.is_sealed:
                 new.seal()
             state = self._scopes.setdefault(address, new)
         return state
 
     @property
     def conversation(self) -> TurnState:
-        return self._scope(self._main[0])
+        return self.state_at(self._main[0])
 
     @conversation.setter
     def conversation(self, contents: Mapping[str, Any]) -> None:
-        self.conversation._replace(contents)
+        self.conversation.replace(contents)
 
     @property
     def user(self) -> UserT:
-        return cast(UserT, None if self._user_id is None else self._scope(self._main[1]))
+        return cast(UserT, None if self._user_id is None else self.state_at(self._main[1]))
 
     @user.setter
     def user(self, contents: Mapping[str, Any] | None) -> None:
         if self._user_id is None:
             raise ValueError("This turn has no user. Pass user= to store.turn().")
-        self._scope(self._main[1])._replace({} if contents is None else contents)
+        self.state_at(self._main[1]).replace({} if contents is None else contents)
 
     @property
     def id(self) -> str | None:
-        return self._transaction.turn_id
+        return self.transaction.turn_id
 
     @property
     def version(self) -> int:
         """How many commits the conversation has had."""
-        return self._transaction.version
+        return self.transaction.version
 
     @property
     def resumed(self) -> bool:
         """Whether an earlier try of this turn id saved part of its work."""
-        return self._transaction.resumed
+        return self.transaction.resumed
 
     @property
     def result(self) -> Any:
         """Stored with the commit, and given to a redelivery as `DuplicateTurn.result`."""
-        return self._transaction.result
+        return self.transaction.result
 
     @result.setter
     def result(self, value: Any) -> None:
-        self._transaction.require_whole_turn("Setting result")
+        self.transaction.require_whole_turn("Setting result")
         encode(value, "result")
-        self._transaction.result = value
+        self.transaction.result = value
 
     def after_commit(self, fn: Callable[[], object]) -> None:
         """Call `fn`, and await it if need be, once the turn is on disk and has let go."""
         if not callable(fn):
             raise TypeError("after_commit takes a function to call later, not what it returns.")
-        self._transaction.work().callbacks.append(fn)
+        self.transaction.work().callbacks.append(fn)
 
     def seal(self) -> None:
-        self._transaction.is_sealed = True
+        self.transaction.is_sealed = True
         for scope in list(self._scopes.values()):
             scope.seal()
 
@@ -138,7 +140,7 @@ class BaseTurn(TurnStateContainer, Generic[UserT]):
     def bind(self) -> AbstractContextManager[None]:
         """Make this the current turn, with its run, in a task or thread that did not inherit it."""
         here = frames.active()
-        if here and here.turns and here.turns[-1]._transaction is self._transaction:
+        if here and here.turns and here.turns[-1].transaction is self.transaction:
             return _bound(Frame(here.variables, (*here.turns[:-1], self), here.branches))
         return _bound(Frame(self._parts.variables, (self,), here.branches if here else None))
 
@@ -166,12 +168,12 @@ class Turn(BaseTurn[UserT]):
         """A further scope, which commits with the turn. It never waits for another turn."""
         label = checked_id(name, "scope name")
         address = layout.address(per, label, self._conversation_id, self._user_id)
-        await self._transaction.open_scope(address)
-        return self._scope(address)
+        await self.transaction.open_scope(address)
+        return self.state_at(address)
 
     async def save(self) -> None:
         """Commit what there is so far, and go on holding."""
-        await self._transaction.save()
+        await self.transaction.save()
 
     async def forget(self, positions: Iterable[int] = ()) -> None:
         """Save, then remove for good the messages at these positions, those that were popped or
@@ -179,7 +181,7 @@ class Turn(BaseTurn[UserT]):
         chosen = sorted(set(map(operator.index, positions)))
         if chosen and not 0 <= chosen[0] <= chosen[-1] < len(self.history):
             raise IndexError(f"The history has {len(self.history)} messages, numbered from 0.")
-        await self._transaction.forget(chosen)
+        await self.transaction.forget(chosen)
         if chosen:
             self.history.note_removal(chosen[0])
 
@@ -191,10 +193,10 @@ class Turn(BaseTurn[UserT]):
         """Remove these scopes of the turn from the store now and for good, and clear them."""
         addresses = {id(state): address for address, state in self._scopes.items()}
         for scope in scopes:
-            scope._writable()
+            scope.writable_layer()
             if id(scope) not in addresses:
                 raise ValueError("Only a scope of this turn can be deleted through it.")
-        await self._transaction.empty(list({addresses[id(scope)] for scope in scopes}))
+        await self.transaction.empty(list({addresses[id(scope)] for scope in scopes}))
 
 
 class SyncTurn(BaseTurn[UserT]):
@@ -232,9 +234,19 @@ def asynchronous(turn: BaseTurn[UserT]) -> Turn[UserT]:
 def current() -> Turn[Any]:
     """The running turn. Under `store.sync` it is that blocking turn: see `sync.current`."""
     frame = frames.active()
-    if frame is None or not frame.turns or not frame.turns[-1]._transaction.is_open:
+    if frame is None or not frame.turns or not frame.turns[-1].transaction.is_open:
         raise NoActiveTurn(
             "No turn is running here. Call this inside `store.turn(...)`, or carry the turn into "
             "this thread or task with `with turn.bind():`."
         )
     return cast(Turn[Any], frame.turns[-1])
+
+
+def open_turns() -> list[BaseTurn[Any]]:
+    """Those that the running code is inside, the innermost last."""
+    return cast(list[BaseTurn[Any]], frames.open_turns())
+
+
+def failed_turns() -> list[BaseTurn[Any]]:
+    """Those that the running code was started in, and that have failed since."""
+    return cast(list[BaseTurn[Any]], frames.failed_turns())

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 from turnstate.errors import BranchError, UnsupportedValue
+from turnstate.format.cells import Cells
 from turnstate.format.layout import Address
 from turnstate.history.timeline import Timeline
 from turnstate.state.layer import Layer
@@ -15,7 +16,7 @@ class Work:
 
     def __init__(
         self,
-        loaded: Mapping[Address, Mapping[str, bytes]],
+        loaded: Mapping[Address, Cells],
         timeline: Timeline,
         lock: "threading.RLock",
     ) -> None:

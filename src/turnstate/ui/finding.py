@@ -6,7 +6,7 @@ from datetime import datetime
 from itertools import islice
 
 from turnstate import ConversationInfo, TurnstateError
-from turnstate.engine.settings import MAX_ID_BYTES
+from turnstate.arguments import MAX_ID_BYTES
 from turnstate.history.transcript import describe
 from turnstate.sync import SyncStore
 

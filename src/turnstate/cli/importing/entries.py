@@ -4,7 +4,7 @@ import json
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from turnstate.engine.settings import checked_id
+from turnstate.arguments import checked_id
 from turnstate.errors import UnsupportedValue
 from turnstate.format.codec import encode
 from turnstate.history.transcript import split_exchanges

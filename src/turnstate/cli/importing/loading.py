@@ -14,7 +14,7 @@ from turnstate.cli.importing.entries import Entry, Problem
 from turnstate.cli.terminal import complain
 from turnstate.engine.jobs import Job, block
 from turnstate.operate.backfill import Backfilled, Conversation, Refused, backfill
-from turnstate.operate.namespace import Place
+from turnstate.operate.documents import Documents
 
 _AT_ONCE = 64
 _BYTES_AT_ONCE = 8 * 1024 * 1024
@@ -39,11 +39,10 @@ class _Pending(NamedTuple):
 
 def load(store: Store, entries: Iterator[Entry]) -> Tally:
     first = list(islice(entries, 1))  # a source that cannot be read creates no store
-    place = store._place()
-    block(place.confirm_key())  # any other does, or fails once and not for each line
+    block(store.documents.confirm_key())  # any other does, or fails once and not for each line
     tally, pending, size = Tally(), deque[_Pending](), 0
     for entry in _each_id_once(chain(first, entries)):
-        pending.append(_start(place, entry))
+        pending.append(_start(store.documents, entry))
         size += pending[-1].size
         while pending and (pending[0].job.done or len(pending) > _AT_ONCE or size > _BYTES_AT_ONCE):
             size -= pending[0].size
@@ -67,12 +66,12 @@ def _each_id_once(entries: Iterable[Entry]) -> Iterator[Entry]:
             yield entry
 
 
-def _start(place: Place, entry: Entry) -> _Pending:
+def _start(documents: Documents, entry: Entry) -> _Pending:
     if isinstance(entry, Problem):  # it queues too, so that problems are named in order
         job = Job[Backfilled]()
         job.resolve(error=Refused(entry.cause))
         return _Pending(entry.place, 0, job)
-    job = place.connector.submit(partial(backfill, place, entry))
+    job = documents.connector.submit(partial(backfill, documents, entry))
     return _Pending(entry.place, sum(map(len, entry.messages)), job)
 
 

@@ -24,10 +24,10 @@ class Delivery:
         """What each of the SDK's state objects has loaded for this delivery."""
         self.failed = self.ended = self.is_inbound = False
         self.conversation = account_id(context.activity.conversation)
-        self._user = account_id(context.activity.from_property)
-        self._task, self._opening = asyncio.current_task(), asyncio.Lock()
+        self.user = account_id(context.activity.from_property)
+        self.task, self._opening = asyncio.current_task(), asyncio.Lock()
         self._exit = AsyncExitStack()
-        self._turn: Turn[Any] | None = None
+        self.own_turn: Turn[Any] | None = None
         self._host: Delivery | None = None
 
     async def __aenter__(self) -> Self:
@@ -43,38 +43,38 @@ class Delivery:
 
     async def turn(self, turn_id: str | None = None) -> Turn[Any]:
         async with self._opening:
-            if self._turn is None:
-                self._turn = await self._open(turn_id)
-            return self._turn
+            if self.own_turn is None:
+                self.own_turn = await self._open(turn_id)
+            return self.own_turn
 
     def _open_outer(self) -> Iterator["Delivery"]:
         outer = self.outer
         while outer is not None:
-            if outer._turn is not None and not outer.ended and outer.store is self.store:
+            if outer.own_turn is not None and not outer.ended and outer.store is self.store:
                 yield outer
             outer = outer.outer
 
     def join(self) -> "Delivery | None":
         """Share the turn of a handler that awaits this. Another task may outlive it, so queues."""
         for outer in self._open_outer():
-            if outer.conversation == self.conversation and outer._task is self._task:
-                self._host, self._turn = outer, outer._turn
+            if outer.conversation == self.conversation and outer.task is self.task:
+                self._host, self.own_turn = outer, outer.own_turn
                 break
         return self._host
 
     async def _open(self, turn_id: str | None) -> Turn[Any]:
         assert self.conversation is not None
-        if self.join() is not None and self._turn is not None:
-            return self._turn
+        if self.join() is not None and self.own_turn is not None:
+            return self.own_turn
         # A handler that has this user in another conversation may be waiting for this one.
         hold_user = self.hold_user and not any(
-            outer._user == self._user and outer.conversation != self.conversation
+            outer.user == self.user and outer.conversation != self.conversation
             for outer in self._open_outer()
         )
         if self.outer is None and (around := self.store.current(self.conversation)) is not None:
             return around
         return await self._exit.enter_async_context(
-            self.store.turn(self.conversation, user=self._user, id=turn_id, hold_user=hold_user)
+            self.store.turn(self.conversation, user=self.user, id=turn_id, hold_user=hold_user)
         )
 
     async def fail(self, error: BaseException) -> None:

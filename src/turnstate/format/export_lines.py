@@ -7,14 +7,12 @@ from typing import Any
 
 from msgpack import unpackb
 
-from turnstate.format import layout
+from turnstate.format import kinds
 from turnstate.format.codec import encode, split_version
-from turnstate.operate.listing import moment
-from turnstate.operate.parts import Cell, Message, Opening, Part, Step
+from turnstate.format.parts import Cell, Message, Opening, Part, Step
+from turnstate.format.records import moment
 
 FORMAT = 1
-OWNERS = {layout.CONVERSATION: "conversation", layout.USER: "user", layout.SHARED: "shared"}
-CELLS = {layout.NOTES: "note", layout.GAPS: "gaps"}
 
 _to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False).encode
 # A terminal acts on controls and direction marks, and some readers end a line at the last two.
@@ -49,7 +47,10 @@ def _time(microseconds: int) -> str:
 
 
 def _opening(opening: Opening) -> dict[str, Any]:
-    record: dict[str, Any] = {"type": OWNERS[opening.name[:1]], "id": opening.name[1:].decode()}
+    record: dict[str, Any] = {
+        "type": kinds.DOCUMENTS[opening.name[:1]].word,
+        "id": opening.name[1:].decode(),
+    }
     if opening.version:
         record["version"], record["oldest"] = opening.version, opening.oldest
         record["updated"] = _time(opening.updated)
@@ -58,13 +59,13 @@ def _opening(opening: Opening) -> dict[str, Any]:
 
 
 def _cell(cell: Cell) -> dict[str, Any]:
-    prefix, name = layout.split_state_key(cell.key)
-    record: dict[str, Any] = {"type": CELLS.get(prefix, "state")}
+    prefix, name = kinds.split_key(cell.key)
+    record: dict[str, Any] = {"type": kinds.kind_of(prefix).line}
     if cell.before:
         record["before_version"] = cell.before
-    if prefix[:1] == layout.MEMBER:
-        record["member"] = prefix[1:17].hex()
-    if (scope := layout.scope_name(prefix)) is not None:
+    if digest := kinds.owner_digest(prefix):
+        record["member"] = digest.hex()
+    if (scope := kinds.scope_name(prefix)) is not None:
         record["scope"] = scope
     record |= _field("key", encode(name))
     if cell.raw is None:

@@ -1,21 +1,18 @@
 """One namespace's documents as they are stored, read and written from the caller's side."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from turnstate.backends.contract import Document, Lease, Load, Outcome, Span, Write
+from turnstate.backends.contract import Document, Load, Span
 from turnstate.engine import key_check
-from turnstate.engine.commit import lease_lost, send
+from turnstate.engine.connector import Connector
 from turnstate.engine.database import Database
-from turnstate.engine.leases import Hold
-from turnstate.engine.thread import Connector, Engine
 from turnstate.errors import CorruptRecord
-from turnstate.format import layout, records
-from turnstate.format.envelope import Envelope, Envelopes
-from turnstate.format.layout import Commit, Head
-from turnstate.turn.held import finish, holding
+from turnstate.format import layout
+from turnstate.format.envelope import Envelope
+from turnstate.format.records import Commit, Head
+from turnstate.turn.held import Held
 
 T = TypeVar("T")
 
@@ -47,16 +44,17 @@ def _next_count(count: int, size: int, most: int) -> int:
     return max(1, min(count * _PAGE_BYTES // (size + 1), count * 4, most))
 
 
-class Place:
+class Documents:
     def __init__(self, connector: Connector, namespace: bytes) -> None:
         self.connector, self.namespace = connector, namespace
-        self._envelopes = Envelopes(connector.settings.cipher)
+        self.origin = connector.location, namespace
+        """The same for all stores on one namespace of one database."""
 
     def envelope(self, name: bytes) -> Envelope:
-        return self._envelopes.of(self.namespace, name)
+        return Envelope(self.connector.settings.cipher, self.namespace, name)
 
     def head(self, document: Document) -> Head:
-        return records.read_head(self.envelope(document.name), document.head)
+        return self.envelope(document.name).head(document.head)
 
     async def run(self, work: Callable[[Database], Awaitable[T]]) -> T:
         return await self.connector.submit(lambda engine: work(engine.database)).wait()
@@ -103,7 +101,7 @@ class Place:
                 break
             after = page[-1].name
 
-    async def documents(
+    async def each(
         self, spans: Sequence[Span], *, user: str | None = None, progress: Progress | None = None
     ) -> AsyncIterator[Document | Unreadable]:
         """Each document of `names`, with these spans. It is done when the next is asked for."""
@@ -162,52 +160,13 @@ class Place:
         async for page in self.pages(first, span, epoch):
             for _ in page.cells:
                 version += 1
-                yield version, records.read_commit(envelope, page.cells, version)
+                yield version, envelope.commit(page.cells, version)
         if version < newest:
             raise envelope.damaged(layout.commit_key(version + 1), "is missing")
 
-    @asynccontextmanager
-    async def holding(
-        self, names: Sequence[bytes], loads: Sequence[Load]
-    ) -> AsyncIterator[tuple["Held", list[Document | None]]]:
-        async with holding(self.connector, self.namespace, names, loads) as (engine, hold, found):
-            yield Held(engine, hold), found
+    def holding(self, names: Sequence[bytes], loads: Sequence[Load]) -> Held:
+        return Held(self.connector, self.namespace, names, loads)
 
-
-class Held:
-    """Writes under a hold."""
-
-    def __init__(self, engine: Engine, hold: Hold) -> None:
-        self._engine, self._hold = engine, hold
-        self.database = engine.database
-
-    async def write(self, write: Write) -> None:
-        """For a conversation, which nobody changes without holding it."""
-        if not await self.try_writes([write]):
-            raise lease_lost(write.name)
-
-    async def try_writes(self, writes: Sequence[Write]) -> bool:
-        """False, with nothing written, if one of the documents has changed."""
-        return await finish(self._engine.submit(partial(self._send, writes)))
-
-    async def _send(self, writes: Sequence[Write], engine: Engine) -> bool:
-        async with self._hold.lock:
-            return await apply(self._hold.lease, writes, engine.database)
-
-
-async def apply(lease: Lease, writes: Sequence[Write], database: Database) -> bool:
-    """On the engine's loop. False, with nothing written, if one of the documents has changed."""
-    first = writes[0]
-
-    async def was_applied() -> bool:
-        # Not through `Database.read`, which hides what is being staged.
-        read = partial(database.backend.read, lease.namespace, [Load(first.name)])
-        [document] = await database.call(read)
-        return first.stamp != first.expect and first.stamp == (document.stamp if document else b"")
-
-    for write in writes:
-        database.cache.drop(lease.namespace, write.name)
-    outcome = await send(database, lease, writes, release=False, was_applied=was_applied)
-    if outcome is Outcome.LEASE_LOST:
-        raise lease_lost(first.name)
-    return outcome is Outcome.DONE
+    async def scrub(self) -> bool:
+        """Wipe deleted bytes from the database's files. True if some remain for now."""
+        return await self.run(Database.scrub)

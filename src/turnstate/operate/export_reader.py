@@ -4,17 +4,20 @@ import codecs
 import os
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
 
-from turnstate.errors import InvalidExport
-from turnstate.format import layout
-from turnstate.format.ranges import read_ranges
-from turnstate.operate.cover import ERASED_KEY, Cover
-from turnstate.operate.lines import FORMAT
-from turnstate.operate.namespace import Changed
-from turnstate.operate.parsing import Record
-from turnstate.operate.parts import Cell, Message, Opening, Part, Step
+from turnstate.errors import CorruptRecord, InvalidExport
+from turnstate.format import kinds, layout
+from turnstate.format.codec import decode
+from turnstate.format.export_lines import FORMAT
+from turnstate.format.export_record import Record
+from turnstate.format.layout import ERASED_KEY
+from turnstate.format.parts import Cell, Message, Opening, Part, Step
+from turnstate.format.ranges import Ranges, read_ranges
+from turnstate.history import notes
+from turnstate.operate.documents import Changed
 
 Lines = Iterable[bytes] | Iterable[str] | AsyncIterable[bytes]
 
+_NOTES = {notes.SUMMARY: notes.Summary.load, notes.STARTS: notes.Starts.load}
 _BLANK = (b"", "", codecs.BOM_UTF8, "\ufeff")
 
 
@@ -109,7 +112,7 @@ class _Tally:
         self._lines = 1
         self._version = self._end = self._due = self._reach = 0
         self._cells: set[tuple[bytes, int]] = set()
-        self._erased = Cover()
+        self._erased = Ranges()
 
     def part(self, record: Record) -> Part:
         self._lines += 1
@@ -144,19 +147,23 @@ class _Tally:
 
     def _cell(self, cell: Cell) -> Cell:
         name, version, oldest = self._opening[:3]
-        kinds = {layout.USER: (layout.STATE, layout.SCOPE), layout.SHARED: (layout.STATE,)}
-        if self._version or cell.key[:1] not in kinds.get(name[:1], (cell.key[:1],)):
+        if self._version or name[:1] not in kinds.kind_of(cell.key).documents:
             raise ValueError("It is out of place.")
         if cell.before and not oldest < cell.before <= version:
             raise ValueError("Its 'before_version' is not a version that is kept.")
         if (cell.key, cell.before) in self._cells:
             raise ValueError("It repeats a key.")
         self._cells.add((cell.key, cell.before))
+        if cell.key[:1] == layout.NOTES and cell.raw is not None:
+            try:
+                _NOTES.get(kinds.split_key(cell.key)[1], decode)(cell.raw)
+            except (ValueError, TypeError, CorruptRecord):
+                raise ValueError("Its 'value' is not such a note.") from None
         if cell.key[:1] == layout.GAPS:
             ranges = read_ranges(cell.raw)
             self._reach = max([self._reach, *(stop for _, stop in ranges)])
             if cell.key == ERASED_KEY:
-                self._erased = Cover(ranges)
+                self._erased = Ranges(ranges)
         return cell
 
     def done(self, lines: int) -> None:

@@ -3,24 +3,21 @@
 import base64
 import codecs
 import json
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any, TypeVar
 
-from turnstate.engine.settings import MAX_ID_BYTES, checked_id, optional_id
+from turnstate.arguments import MAX_ID_BYTES, checked_id, optional_id
 from turnstate.errors import CorruptRecord, UnsupportedValue
-from turnstate.format import layout
+from turnstate.format import kinds, layout
 from turnstate.format.codec import MAX_VERSION, decode, encode, version_prefix
-from turnstate.format.layout import Changed, Commit
-from turnstate.history import notes
-from turnstate.operate.lines import CELLS, OWNERS
-from turnstate.operate.listing import moment
-from turnstate.operate.parts import NO_STAMP, Cell, Message, Opening, Step
+from turnstate.format.parts import NO_STAMP, Cell, Message, Opening, Step
+from turnstate.format.records import Changed, Commit, microseconds, moment
 
 T = TypeVar("T")
 
-_OWNERS = {word: kind for kind, word in OWNERS.items()}
-_CELLS = {"state": layout.STATE, **{word: kind for kind, word in CELLS.items()}}
-_NOTES = {notes.SUMMARY: notes.Summary.load, notes.STARTS: notes.Starts.load}
+_OWNERS = {kind.word: first for first, kind in kinds.DOCUMENTS.items()}
+_LINES = {kind.line for kind in kinds.KINDS.values()}
+_CELLS = {(k.line, k.is_labelled, k.is_personal): first for first, k in kinds.KINDS.items()}
 _KINDS = {str: "a string", int: "a whole number", bool: "true or false"}
 _LARGEST = 2**62
 
@@ -44,7 +41,7 @@ class Record:
         kind = self.fields.get("type")
         self.type = kind if isinstance(kind, str) else ""
         self.is_opening = self.type in _OWNERS
-        self.is_cell = self.type in _CELLS
+        self.is_cell = self.type in _LINES
 
     def get(self, name: str, kind: type[T]) -> T:
         value = self.fields.get(name)
@@ -60,7 +57,7 @@ class Record:
     def _time(self, name: str) -> int:
         text = self.get(name, str)
         try:
-            time = (datetime.fromisoformat(text) - moment(0)) // timedelta(microseconds=1)
+            time = microseconds(datetime.fromisoformat(text))
             moment(time)
         except (ValueError, TypeError, OverflowError):
             time = 0
@@ -103,12 +100,7 @@ class Record:
         raw = self._raw("value")
         if prefix == layout.GAPS:
             _check_gaps(name, decode(raw), before)
-        elif prefix == layout.NOTES:
-            try:
-                _NOTES.get(name, decode)(raw)
-            except (ValueError, TypeError, CorruptRecord):
-                raise ValueError("Its 'value' is not such a note.") from None
-        elif (version := self.optional("key_version", int)) is not None:
+        elif self.type == "state" and (version := self.optional("key_version", int)) is not None:
             if not 1 <= version <= MAX_VERSION:
                 raise ValueError("Its 'key_version' is out of range.")
             raw = version_prefix(version) + raw
@@ -116,15 +108,14 @@ class Record:
 
     def _prefix(self) -> bytes:
         scope, member = self.optional("scope", str), self.optional("member", str)
-        if self.type != "state" or (scope is None and member is None):
-            return _CELLS[self.type]
-        label = checked_id(self.get("scope", str), "scope name")
-        prefix = layout.address("conversation", label, "", None).prefix
-        if member is None:
-            return prefix
-        if len(member) != 32 or member.strip("0123456789abcdef"):
-            raise ValueError("Its 'member' must be 32 hexadecimal digits.")
-        return layout.MEMBER + bytes.fromhex(member) + prefix[1:]
+        prefix = _CELLS.get((self.type, scope is not None, member is not None))
+        if prefix is None:
+            raise ValueError("Its 'type', 'scope' and 'member' do not fit together.")
+        if member is not None:
+            if len(member) != 2 * layout.DIGEST_BYTES or member.strip("0123456789abcdef"):
+                raise ValueError("Its 'member' must be 32 hexadecimal digits.")
+            prefix += bytes.fromhex(member)
+        return prefix if scope is None else prefix + layout.label(checked_id(scope, "scope name"))
 
     def step(self) -> Step:
         has_result = "result" in self.fields or "result_packed" in self.fields

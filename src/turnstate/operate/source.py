@@ -1,91 +1,35 @@
-"""A document taken apart into what it means, free of its place, its key and its chunks.
+"""`Source`: takes a stored document apart, reading it a page at a time."""
 
-Copy, export and restore all move these parts. A document is an `Opening`, then its `Cell`s, then
-each `Step` followed by its `Message`s.
-"""
-
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from contextlib import aclosing
-from hashlib import blake2b
-from typing import NamedTuple
 
-import msgpack
-
-from turnstate.backends.contract import Document, Span
-from turnstate.engine import versions
-from turnstate.format import layout, records
-from turnstate.format.layout import Commit
-from turnstate.format.ranges import read_ranges, write_ranges
+from turnstate.backends.contract import Document
+from turnstate.format import chunks, kinds, layout, versions
+from turnstate.format.layout import ERASED_KEY, REMOVED_KEY
+from turnstate.format.parts import NO_STAMP, Cell, Message, Opening, Part, Step
+from turnstate.format.ranges import Ranges, read_ranges, write_ranges
+from turnstate.format.records import Commit, Undo
 from turnstate.format.view import View
-from turnstate.operate.cover import ERASED_KEY, REMOVED_KEY, Cover
-from turnstate.operate.namespace import COMMITS, Place
-
-
-class Opening(NamedTuple):
-    name: bytes
-    version: int = 0
-    oldest: int = 0
-    updated: int = 0
-    expires: int | None = None
-
-
-class Cell(NamedTuple):
-    """A key's value now; or, with `before`, what it was before that version changed it."""
-
-    key: bytes
-    raw: bytes | None
-    before: int = 0
-
-
-class Step(NamedTuple):
-    version: int
-    commit: Commit
-
-
-class Message(NamedTuple):
-    raw: bytes
-
-
-Part = Opening | Cell | Step | Message
-
-NO_STAMP = b"\0"
-"""For a commit that was made elsewhere. No document has it."""
+from turnstate.operate.documents import COMMITS, Documents
 
 _CHUNKS = layout.kind_span(layout.MESSAGES)._replace(limit=8)
 
-SPANS = (
-    layout.EAGER_SPAN,
-    Span(layout.SCOPE, layout.kind_span(layout.UNDO).high),
-    COMMITS,
-    _CHUNKS,
-)
+SPANS = (*kinds.spans(lambda kind: kind.line), versions.UNDO_SPAN, COMMITS, _CHUNKS)
 """The first read has all that a commit can change. The rest stays put while the epoch does."""
-
-
-class Fingerprint:
-    def __init__(self) -> None:
-        self._hash = blake2b()
-        self._pack = msgpack.Packer(unicode_errors="surrogatepass").pack
-
-    def add(self, part: Part) -> None:
-        self._hash.update(self._pack(part))
-
-    def digest(self) -> bytes:
-        return self._hash.digest()
 
 
 class Source:
     """A document that was read with `SPANS`. Its parts raise `Changed` if it goes meanwhile."""
 
-    def __init__(self, place: Place, document: Document) -> None:
-        self._place, self._document = place, document
-        self._envelope = envelope = place.envelope(document.name)
-        further = {layout.key_prefix(key) for key in document.cells if key[:1] in layout.FURTHER}
-        self._view = View.of(document, envelope, further)
-        self.head = self._view.head
+    def __init__(self, documents: Documents, document: Document) -> None:
+        self._documents, self._document = documents, document
+        self._envelope = envelope = documents.envelope(document.name)
+        prefixes = {kinds.key_prefix(key) for key in document.cells if kinds.kind_of(key).line}
+        view = View.of(document, envelope, prefixes)
+        self.head = view.head
         self._cells = {
             layout.state_key(prefix, name): raw
-            for prefix, cells in self._view.scopes.items()
+            for prefix, cells in view.scopes.items()
             for name, raw in cells.items()
         }
         self._is_conversation = document.name[:1] == layout.CONVERSATION
@@ -96,34 +40,33 @@ class Source:
         document, head, cells = self._document, self.head, dict(self._cells)
         if not self._is_conversation:
             yield Opening(document.name)
-            for key in sorted(cells):
-                yield Cell(key, cells[key])
+            for cell in _as_parts(cells, cells):
+                yield cell
             return
         version = head.version if at is None else at
-        versions.check_kept(self._view, version)
+        versions.require_kept(document.name, head, version)
         for undone in range(head.version, version, -1):
-            for key, raw in self._undo(undone).items():
-                cells.pop(key, None)
-                cells.update({} if raw is None else {key: raw})
-        erased = Cover(read_ranges(cells.get(ERASED_KEY)))
-        if erased.ranges and version < head.version:
+            self._undo(cells, undone)
+        erased = Ranges(read_ranges(cells.get(ERASED_KEY)))
+        if ERASED_KEY in cells and version < head.version:
             async for _, commit in self._commits(version):
                 end = commit.end
             cells[ERASED_KEY] = write_ranges(erased.clipped(0, end))
 
         yield Opening(document.name, version, head.oldest, document.updated, document.expires)
-        for key in sorted(cells):
-            yield Cell(key, cells[key])
+        for cell in _as_parts(cells, cells):
+            yield cell
+        gaps = {key: raw for key, raw in cells.items() if key.startswith(REMOVED_KEY)}
         for kept in range(version, head.oldest, -1):
-            for key, raw in sorted(self._undo(kept).items()):
-                yield Cell(key, raw, kept)
+            for cell in _as_parts(self._undo(gaps, kept), gaps, kept):
+                yield cell
         async for part in self._history(version, erased):
             yield part
 
     async def parts_of(self, user: str) -> AsyncIterator[Part]:
         """All of a conversation that is this user's alone; of another, only their turns."""
         head, document = self.head, self._document
-        removed = Cover(read_ranges(self._cells.get(REMOVED_KEY)))
+        removed = Ranges(read_ranges(_removed(self._cells)))
         alone = ERASED_KEY not in self._cells
         count, end, updated, own_removed = 0, 0, 0, []
         async for _, commit in self._commits(head.version):
@@ -143,11 +86,11 @@ class Source:
         yield Opening(document.name, count, count, updated, document.expires)
         if own_removed:
             yield Cell(REMOVED_KEY, write_ranges(own_removed))
-        member = layout.MEMBER + layout.digest(user)
-        for key in sorted(key for key in self._cells if key.startswith(member)):
+        personal = kinds.personal_prefixes(user)
+        for key in sorted(key for key in self._cells if key.startswith(personal)):
             yield Cell(key, self._cells[key])
         count, end, own = 0, 0, False
-        erased = Cover(read_ranges(self._cells.get(ERASED_KEY)))
+        erased = Ranges(read_ranges(self._cells.get(ERASED_KEY)))
         async for part in self._history(head.version, erased):
             if isinstance(part, Step) and (own := part.commit.user == user):
                 start, end, count = end, end + part.commit.end - part.commit.start, count + 1
@@ -155,19 +98,24 @@ class Source:
             elif own:
                 yield part
 
-    def _undo(self, version: int) -> records.Undo:
-        return records.read_undo(self._envelope, self._document.cells, version)
+    def _undo(self, cells: dict[bytes, bytes], version: int) -> Undo:
+        """Take `cells` back to before this version, and say what that changed."""
+        undo = self._envelope.undo(self._document.cells, version)
+        for key, raw in undo.items():
+            cells.pop(key, None)
+            cells.update({} if raw is None else {key: raw})
+        return undo
 
     def _commits(self, newest: int) -> AsyncIterator[tuple[int, Commit]]:
-        return self._place.commits(self._document, newest, self.head.epoch)
+        return self._documents.commits(self._document, newest, self.head.epoch)
 
-    async def _history(self, newest: int, erased: Cover) -> AsyncIterator[Step | Message]:
-        async with aclosing(self._chunks()) as chunks:
+    async def _history(self, newest: int, erased: Ranges) -> AsyncIterator[Step | Message]:
+        async with aclosing(self._chunks()) as stored:
             async for version, commit in self._commits(newest):
                 yield Step(version, commit._replace(stamp=NO_STAMP))
                 number = commit.start + erased.within(commit.start, commit.end)
                 while number < commit.end:
-                    found = await anext(chunks, None)
+                    found = await anext(stored, None)
                     if found is None or found[0] != number:
                         problem = f"counts message {number + 1}, which is missing"
                         raise self._envelope.damaged(b"", problem)
@@ -177,8 +125,22 @@ class Source:
 
     async def _chunks(self) -> AsyncGenerator[tuple[int, list[bytes]], None]:
         """Each with the number of its first message."""
-        async with aclosing(self._place.pages(self._document, _CHUNKS, self.head.epoch)) as pages:
+        async with aclosing(
+            self._documents.pages(self._document, _CHUNKS, self.head.epoch)
+        ) as pages:
             async for page in pages:
-                for key, stored in page.cells.items():
-                    chunk = records.unpack(self._envelope, key, stored)
-                    yield layout.key_number(key) - len(chunk), chunk
+                for found in chunks.read(self._envelope, page.cells):
+                    yield found
+
+
+def _removed(cells: Mapping[bytes, bytes]) -> bytes | None:
+    """The lists of removed messages as one."""
+    lists = [raw for key, raw in cells.items() if key.startswith(REMOVED_KEY)]
+    return write_ranges(read_ranges(*lists)) if lists else None
+
+
+def _as_parts(
+    values: Mapping[bytes, bytes | None], cells: Mapping[bytes, bytes], before: int = 0
+) -> Iterator[Cell]:
+    for key in sorted({REMOVED_KEY if key.startswith(REMOVED_KEY) else key for key in values}):
+        yield Cell(key, _removed(cells) if key == REMOVED_KEY else values[key], before)

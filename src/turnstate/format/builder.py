@@ -1,16 +1,13 @@
 """Puts parts together into a new document, which nobody sees until it is whole."""
 
-import contextlib
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 
 from turnstate.backends.contract import Write
-from turnstate.errors import TurnstateError
-from turnstate.format import layout, records
-from turnstate.format.draft import new_stamp
+from turnstate.format import chunks, kinds, layout
 from turnstate.format.envelope import Envelope
-from turnstate.operate.namespace import Held
-from turnstate.operate.parts import Cell, Fingerprint, Message, Opening, Part, Step
+from turnstate.format.parts import Cell, Fingerprint, Message, Opening, Part, Step
+from turnstate.format.records import Head, Undo, new_stamp
 
 WRITE_BYTES = 1024 * 1024
 _CELL_BYTES = 200  # what Python and a database spend on one cell beside its bytes
@@ -30,7 +27,7 @@ class Builder:
         self._put: dict[bytes, bytes] = {}
         self._tags: set[bytes] = set()
         self._counts: Counter[bytes] = Counter()
-        self._undo: dict[int, records.Undo] = {
+        self._undo: dict[int, Undo] = {
             version: {} for version in range(opening.oldest + 1, opening.version + 1)
         }
         self._eager = self._end = self._number = self._chunk_bytes = 0
@@ -64,7 +61,7 @@ class Builder:
             if cell.key[:1] in layout.EAGER:
                 self._eager += 1
             else:
-                self._counts[layout.key_prefix(cell.key)] += 1
+                self._counts[kinds.key_prefix(cell.key)] += 1
             self._store(cell.key, self._envelope.wrap(cell.key, cell.raw))
 
     def _step(self, step: Step) -> None:
@@ -79,8 +76,7 @@ class Builder:
             self._tags.add(commit.user.encode())
 
     def _message(self, raw: bytes) -> None:
-        full = len(self._chunk) == layout.CHUNK_MESSAGES
-        if full or self._chunk_bytes + len(raw) > layout.CHUNK_BYTES:
+        if chunks.is_full(len(self._chunk), self._chunk_bytes + len(raw)):
             self._end_chunk()
         self._chunk.append(raw)
         self._number += 1
@@ -92,7 +88,7 @@ class Builder:
             self._chunk, self._chunk_bytes = [], 0
 
     def _record(self, key: bytes, record: object) -> None:
-        self._store(key, records.pack(self._envelope, key, record))
+        self._store(key, self._envelope.pack(key, record))
 
     def _store(self, key: bytes, stored: bytes) -> None:
         self._put[key] = stored
@@ -106,29 +102,9 @@ class Builder:
 
     def published(self) -> Write:
         _, version, oldest, updated, expires = self.opening
-        head = layout.Head(version, self._end, new_stamp(), oldest, self._eager)
-        return self._write(records.pack(self._envelope, b"", head), updated, expires)
+        head = Head(version, self._end, new_stamp(), oldest, self._eager, page_id=new_stamp())
+        return self._write(self._envelope.pack(b"", head), updated, expires)
 
     def _write(self, head: bytes, updated: int, expires: int | None) -> Write:
         name, tags = self.opening.name, sorted(self._tags)
         return Write(name, self.stamp, new_stamp(), head, updated, expires, self._put, (), tags)
-
-    async def stage(
-        self,
-        held: Held,
-        parts: AsyncIterator[Part],
-        confirm: Callable[[], Awaitable[None]] | None = None,
-    ) -> None:
-        """Write the rest of a conversation, and publish it unless `confirm` raises."""
-        try:
-            while not await self.fill(parts):
-                await held.write(self.staged())
-            if confirm is not None:
-                await held.write(self.staged())
-                await confirm()
-            await held.write(self.published())
-        except Exception:
-            if self.stamp:
-                with contextlib.suppress(TurnstateError):  # then the sweep does it
-                    await held.try_writes([Write(self.opening.name, self.stamp, b"")])
-            raise

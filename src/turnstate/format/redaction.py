@@ -1,0 +1,123 @@
+"""Takes some of one user's commits out of a conversation that others share, in one write.
+
+Each write leaves a whole conversation, so an erasure that is killed between two can run again.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
+
+from turnstate.backends.contract import Document, Span, Write
+from turnstate.format import journal, kinds, layout
+from turnstate.format.cells import Cells, patched
+from turnstate.format.envelope import Envelope
+from turnstate.format.ranges import Range, Ranges, read_ranges, write_ranges
+from turnstate.format.records import Commit, Head, Undo, new_stamp
+from turnstate.format.versions import UNDO_SPAN
+from turnstate.format.view import View
+
+NotesAfter = Callable[[Mapping[str, bytes], int, int], Mapping[str, bytes]]
+"""The notes that stay, given the first position that goes and how many messages are left."""
+
+
+def spans(head: Head, user: str) -> list[Span]:
+    """What `redact` needs to have been read."""
+    kept = Span(layout.commit_key(max(head.oldest, 1)), layout.kind_span(layout.COMMIT).high)
+    personal = map(layout.scope_span, kinds.personal_prefixes(user))
+    return [layout.EAGER_SPAN, *personal, UNDO_SPAN, kept]
+
+
+def redact(
+    document: Document,
+    envelope: Envelope,
+    user: str,
+    commits: Mapping[int, Commit],
+    notes_after: NotesAfter,
+) -> Write:
+    view, personal = View.of(document, envelope), kinds.personal_prefixes(user)
+    put: dict[bytes, bytes] = {}
+    remove = {key for key in document.cells if key.startswith(personal)}
+    remove.update(journal.page_keys(view.head))
+    for version, commit in commits.items():
+        remove.update(key for kind in kinds.KINDS.values() for key in kind.of_commit(commit))
+        shared = [change for change in commit.changed if change[0] in ("conversation", "namespace")]
+        blank = commit._replace(user=None, turn_id=None, result=None, changed=shared, size=0)
+        key = layout.commit_key(version)
+        put[key] = envelope.pack(key, blank)
+
+    gaps, lost = view.cells(layout.GAPS), [(each.start, each.end) for each in commits.values()]
+    # Even with no range in it, this cell says that the conversation has had another user.
+    erased = write_ranges(read_ranges(gaps.get(layout.ERASED)) + lost)
+    put[layout.ERASED_KEY] = envelope.wrap(layout.ERASED_KEY, erased)
+
+    loss, before = _Loss(lost, notes_after), view.cells(layout.NOTES)
+    notes = loss.notes(before, view.gaps, view.head.end)
+    for key, raw in _difference(before, notes).items():
+        if raw is None:
+            remove.add(key)
+        else:
+            put[key] = envelope.wrap(key, raw)
+    put.update(_earlier_versions(view, document, personal, loss, notes))
+
+    eager = len(view.cells(layout.STATE)) + len(notes) + len({*gaps, layout.ERASED})
+    stamp = new_stamp()
+    head = view.head._replace(epoch=stamp, eager=eager, tagged=b"")
+    header = envelope.pack(b"", head._replace(page=0, page_id=stamp, recent={}))
+    times = document.updated, document.expires
+    return Write(view.name, view.stamp, stamp, header, *times, put, sorted(remove))
+
+
+class _Loss:
+    """The messages that are being erased, and what that does to each version's notes."""
+
+    def __init__(self, lost: list[Range], notes_after: NotesAfter) -> None:
+        self._lost, self._notes_after = lost, notes_after
+        self._last: tuple[Ranges, Ranges] | None = None
+
+    def notes(self, notes: Cells, old: Ranges, end: int) -> Mapping[str, bytes]:
+        if not notes:
+            return notes
+        if self._last is None or self._last[0] is not old:
+            self._last = old, old.union(self._lost)
+        new = self._last[1]
+        first = bisect_left(range(end), 1, key=lambda n: new.below(n + 1) - old.below(n + 1))
+        if first == end:
+            return notes
+        return self._notes_after(notes, first - old.below(first), end - new.below(end))
+
+
+def _difference(notes: Mapping[str, bytes], wanted: Mapping[str, bytes]) -> Undo:
+    return {
+        layout.state_key(layout.NOTES, name): wanted.get(name)
+        for name in {*notes, *wanted}
+        if notes.get(name) != wanted.get(name)
+    }
+
+
+def _earlier_versions(
+    now: View,
+    document: Document,
+    personal: tuple[bytes, ...],
+    loss: _Loss,
+    later: Mapping[str, bytes],
+) -> dict[bytes, bytes]:
+    """The undo records, without the user's own records or a summary of what is being erased."""
+    envelope, put = now.envelope, {}
+    view, notes = View(envelope, now), now.cells(layout.NOTES)
+    for version in range(now.head.version, now.head.oldest, -1):
+        stored = envelope.undo(document.cells, version)
+        undo: Undo = {}
+        for key, raw in stored.items():
+            prefix, name = kinds.split_key(key)
+            if prefix == layout.NOTES:
+                notes = patched(notes, {name: raw})
+            elif not key.startswith(personal):
+                undo[key] = raw
+            if prefix == layout.GAPS:
+                view.change(prefix, {name: raw})
+        earlier = loss.notes(notes, view.gaps, envelope.commit(document.cells, version).start)
+        undo.update(_difference(later, earlier))
+        later = earlier
+        if undo != stored:
+            key = layout.undo_key(version)
+            put[key] = envelope.pack(key, (version, undo))
+    return put
