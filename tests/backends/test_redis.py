@@ -7,9 +7,10 @@ import pytest
 
 from tests.support.proxy import Proxy
 from tests.support.redis import RedisServer, cells_of, save, until, write
-from turnstate.backends.contract import FORMAT, Busy, Lease, Load, Outcome, Write
+from turnstate.backends.contract import Busy, Lease, Load, Outcome, Write
 from turnstate.backends.memory import MemoryBackend
 from turnstate.backends.redis import backend as module
+from turnstate.backends.redis.backend import STEPS
 from turnstate.backends.redis.layout import locate
 from turnstate.errors import CorruptRecord, StorageError, StoreNotFound
 
@@ -46,7 +47,11 @@ async def test_without_create_an_empty_database_stays_empty(connect_redis, redis
 
 @pytest.mark.parametrize(
     ("command", "value", "why"),
-    [("SET", FORMAT + 1, "newer"), ("SET", "x", "another program"), ("SADD", 1, "another program")],
+    [
+        ("SET", len(STEPS) + 1, "newer"),
+        ("SET", "x", "another program"),
+        ("SADD", 1, "another program"),
+    ],
 )
 async def test_a_newer_or_foreign_format_is_refused_untouched(
     connect_redis, redis_url, run, command, value, why
@@ -236,6 +241,7 @@ async def test_begin_and_commit_are_one_round_trip_each_shared_by_those_that_com
 
 
 async def test_a_turn_that_writes_nothing_waits_for_no_disk_and_publishes_nothing(backend, run):
+    await until(lambda: not statistic(run, "aof_rewrite_in_progress"))
     run("CONFIG", "RESETSTAT")
     before = statistic(run, "aof_current_size")
     await backend.begin(lease(b"a"), [Load(b"doc")])

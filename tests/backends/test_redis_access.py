@@ -6,7 +6,8 @@ from urllib.parse import quote
 
 import pytest
 
-from tests.support.redis import RedisServer, cells_of, save
+from tests.support.proxy import Proxy
+from tests.support.redis import RedisServer, cells_of, retried, save
 from tests.support.servers import free_port
 from turnstate.backends.contract import Disconnected, Lease, Outcome
 from turnstate.backends.redis import RedisBackend
@@ -199,3 +200,40 @@ async def test_tls_shows_a_client_certificate(tls, connect_redis):
         assert await save(backend) is Outcome.DONE
     finally:
         server.command("CONFIG", "SET", "tls-auth-clients", "no")
+
+
+async def test_each_new_connection_asks_for_the_password(guarded):
+    guarded.command("ACL", "SETUSER", "iam", "on", ">first", "~*", "+@all")
+    token = "first"
+
+    async def password():
+        return token
+
+    backend = RedisBackend(guarded.new_url().replace("://", "://iam@"), password)
+    try:
+        await backend.connect(create=True)
+        guarded.command("ACL", "SETUSER", "iam", "resetpass", ">" + (token := "second"))
+        guarded.command("CLIENT", "KILL", "USER", "iam")
+        assert await retried(lambda: save(backend)) is Outcome.DONE
+    finally:
+        await backend.close()
+
+
+async def test_format_one_is_read_by_a_reader_and_raised_by_a_writer(connect_redis):
+    with RedisServer() as server:
+        await save(await connect_redis(url := server.new_url()), k=b"v")
+        fresh = {key: server.command("DUMP", key) for key in server.command("KEYS", "*")}
+        server.command("SET", "turnstate:format", 1)
+        server.command("ACL", "SETUSER", "reader", "on", ">" + PASSWORD, "~*", "+@all", "-@write")
+        assert await cells_of(await connect_redis(signed(url, "reader"))) == {b"k": b"v"}
+        assert server.command("GET", "turnstate:format") == b"1"
+        await connect_redis(url, create=False)
+        assert {key: server.command("DUMP", key) for key in server.command("KEYS", "*")} == fresh
+
+
+async def test_no_script_is_sent_without_a_key(redis_server, redis_url, connect_redis):
+    with Proxy(redis_server.port) as proxy:
+        keyless = proxy.cut_before(b"\n\r\n$1\r\n0\r\n")  # a script, then its count of keys
+        backend = await connect_redis(proxy.url(redis_url) + "?accept=lost-writes")
+        await save(backend, k=b"v")
+        assert not keyless.happened.is_set()

@@ -7,7 +7,8 @@ import pytest
 
 from tests.support.proxy import Proxy
 from tests.support.redis import RedisServer, cells_of, retried, save, until
-from turnstate.backends.contract import FORMAT, Disconnected, Lease, Outcome, Write
+from turnstate.backends.contract import Disconnected, Lease, Outcome, Write
+from turnstate.backends.redis.backend import STEPS
 from turnstate.errors import StorageError
 
 
@@ -71,7 +72,7 @@ async def test_a_new_connection_checks_the_format_and_settings_again(server, con
         await retried(lambda: cells_of(backend))
 
     await after("FLUSHALL")
-    assert int(server.command("GET", "turnstate:format")) == FORMAT
+    assert int(server.command("GET", "turnstate:format")) == len(STEPS)
     with pytest.raises(StorageError, match="newer"):
         await after("INCR", "turnstate:format")
     with pytest.raises(StorageError, match="appendfsync no"):

@@ -47,6 +47,7 @@ class RedisServer(Server):
             "appendfsync": "always",
             **settings,
         }
+        self.arguments = []
         self.process = None
         self._stores = itertools.count()
 
@@ -56,7 +57,7 @@ class RedisServer(Server):
 
     def start(self):
         """Start on the same port and files as before, and return once commands are answered."""
-        command = [self.binary]
+        command = [self.binary, *self.arguments]
         for name, value in self.settings.items():
             command += ["--" + name.replace("_", "-"), str(value)]
         self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL)

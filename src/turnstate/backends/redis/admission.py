@@ -1,18 +1,21 @@
-"""Signs in on a new connection, and refuses a server that would not keep what it is given."""
+"""Refuses, on each new connection, a server that would not keep what it is given."""
 
-import asyncio
+import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from hiredis import ReplyError
+from redis.asyncio import Connection
+from redis.exceptions import AskError, ReadOnlyError
 
 from turnstate.backends.redis import scripts
-from turnstate.backends.redis.link import Link
-from turnstate.backends.redis.refusals import error_for
+from turnstate.backends.redis.client import ask
 from turnstate.backends.redis.url import Target
 from turnstate.errors import StorageError
 
-_SETTINGS = ("appendonly", "appendfsync", "no-appendfsync-on-rewrite", "maxmemory-policy")
+_SETTINGS = (
+    *("appendonly", "appendfsync", "no-appendfsync-on-rewrite"),
+    *("maxmemory-policy", "min-replicas-to-write"),
+)
 
 # A write that is denied half way through a script would leave the other half.
 _WRITES = (
@@ -21,60 +24,59 @@ _WRITES = (
 )
 
 
-async def ask(link: Link, *commands: tuple[bytes | str | int, ...]) -> list[Any]:
-    """The replies, in one round trip. A lost connection is an exception among them."""
-    return await asyncio.gather(*(link.send(*words) for words in commands), return_exceptions=True)
+class Admission(NamedTuple):
+    """What a server said of itself."""
+
+    clustered: bool = False
+    read_only: bool = False
+    """The user may write nothing at all."""
+    replicas: int = 0
+    quorum: int = 1
+    """How many replicas must have a commit, if there are that many."""
 
 
-def demand(reply: Any, target: Target) -> Any:
-    if isinstance(reply, ReplyError):
-        raise error_for(reply, target)
-    if isinstance(reply, BaseException):
-        raise reply
-    return reply
-
-
-async def sign_in(link: Link, target: Target) -> None:
-    if target.credentials:
-        demand(await link.send("AUTH", *target.credentials), target)
-
-
-async def admit(link: Link, target: Target) -> bool:
-    """Make the connection ready for our scripts, and say whether it leads into a cluster."""
-    await sign_in(link, target)
-    if target.db:
-        demand(await link.send("SELECT", target.db), target)
+async def admit(connection: Connection, target: Target, key: bytes) -> Admission:
+    """Make the connection ready for our scripts. `key` is one that this server should have."""
     samples = [write.format("turnstate:{00}:cells:") for write in _WRITES]
-    denied, report, *settings = await ask(
-        link,
-        ("EVAL", scripts.PERMISSIONS.source, 0, *samples),
+    denied, report, waited, *settings = await ask(
+        connection,
+        ("EVAL", scripts.PERMISSIONS.source, 1, key, ",".join(samples)),
         ("INFO",),
+        ("WAIT", 0, 1),
         *(("CONFIG", "GET", name) for name in _SETTINGS),
     )
-    info = _parse_info(report)
+    lines = report.decode(errors="replace").splitlines() if isinstance(report, bytes) else []
+    info = dict(line.split(":", 1) for line in lines if ":" in line)
     if (version := info.get("redis_version", "7")).split(".")[0] in tuple("23456"):
         raise StorageError(f"{target.location} is Redis {version}. Use 7.0 or later, or Valkey.")
-    # This raises while the server loads its data, when INFO would report appendonly as off.
-    if demand(denied, target):
+    clustered = isinstance(denied, AskError) or info.get("cluster_enabled") == "1"
+    if isinstance(denied, AskError):  # or MOVED
+        denied = []
+    if isinstance(denied, Exception):
+        raise denied
+    if 0 < len(denied) < len(_WRITES):
         raise StorageError(
             f"The user of {target.location} may not run {b', '.join(denied).decode()} on the keys "
             "turnstate:*. Allow that with ACL SETUSER."
         )
-    for reply in (report, *settings):
-        if isinstance(reply, StorageError):
-            raise reply
-    clustered = info.get("cluster_enabled") == "1"
     if info.get("role") in ("slave", "replica") and not clustered:
-        raise error_for(ReplyError("READONLY"), target)
-    _judge(_visible_settings(info, settings), target)
+        raise ReadOnlyError(status_code="READONLY")
+    visible, replicas = _visible_settings(info, settings), count_replicas(report)
+    _judge(visible, target)
+    if replicas and isinstance(waited, Exception) and not denied and target.durable:
+        raise StorageError(
+            f"A failover of {target.location} can lose committed turns, because it refuses WAIT. "
+            "Allow that, or take the risk with accept=lost-writes in the URL's query."
+        )
     # Where SCRIPT is denied, each script is sent whole on its first use.
-    await ask(link, *(("SCRIPT", "LOAD", script.source) for script in scripts.PRELOADED))
-    return clustered
+    await ask(connection, *(("SCRIPT", "LOAD", script.source) for script in scripts.PRELOADED))
+    quorum = max(1, int(visible.get("min-replicas-to-write") or 0))
+    return Admission(clustered, bool(denied), replicas, quorum)
 
 
-def _parse_info(report: Any) -> dict[str, str]:
-    lines = report.decode(errors="replace").splitlines() if isinstance(report, bytes) else []
-    return dict(line.split(":", 1) for line in lines if ":" in line)
+def count_replicas(report: object) -> int:
+    """Those in a reply to INFO that follow the primary. One that is still loading has offset 0."""
+    return len(re.findall(rb"online,offset=[1-9]", report)) if isinstance(report, bytes) else 0
 
 
 def _visible_settings(info: Mapping[str, str], replies: list[Any]) -> dict[str, str | None]:
@@ -92,7 +94,7 @@ def _visible_settings(info: Mapping[str, str], replies: list[Any]) -> dict[str, 
 
 def _judge(visible: Mapping[str, str | None], target: Target) -> None:
     needed: dict[str, str] = {}
-    if "lost-writes" not in target.accepted:
+    if target.durable:
         needed |= {"appendonly": "yes", "appendfsync": "always", "no-appendfsync-on-rewrite": "no"}
     # None of our keys has a time to live, so the volatile- policies leave them alone.
     harmless = (visible["maxmemory-policy"] or "").startswith("volatile-")

@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Awaitable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import msgpack
+from redis.asyncio import Connection
 
 from turnstate.backends.contract import (
     DEAD_LEASE_SECONDS,
-    FORMAT,
     RESERVATION_SECONDS,
     Backend,
     Busy,
@@ -17,18 +18,24 @@ from turnstate.backends.contract import (
     Lease,
     Load,
     Outcome,
+    Password,
     Write,
 )
+from turnstate.backends.migrations import migrate, steps_after
 from turnstate.backends.redis import layout, scripts
+from turnstate.backends.redis.client import ask
 from turnstate.backends.redis.layout import locate, pack_write, unpack_answer, unpack_document
-from turnstate.backends.redis.link import Link
-from turnstate.backends.redis.nodes import Nodes
+from turnstate.backends.redis.rewrites import rewrite_files
+from turnstate.backends.redis.topology import Topology
 from turnstate.backends.redis.url import parse
 from turnstate.backends.redis.wakeups import Wakeups
 from turnstate.errors import CorruptRecord, StorageError, StoreNotFound
 
 LARGEST_CALL = 512 * 2**20
 """The server's default proto-max-bulk-len. Past it, the server would drop the connection."""
+
+STEPS = (scripts.FORMAT, scripts.FORMAT)
+"""Each is run with its number. Format 2 has the same keys as 1, and newer records in them."""
 
 _OUTCOMES = (Outcome.DONE, Outcome.LEASE_LOST, Outcome.STALE)
 _SWEPT_AT_ONCE = 100
@@ -37,54 +44,61 @@ _SWEPT_AT_ONCE = 100
 class RedisBackend(Backend):
     sweep_pause = 60  # a sweep is a call to each of the 256 shards, even when nothing is due
 
-    def __init__(self, url: str) -> None:
-        target = parse(url)
-        self.location = target.location
-        self._wakeups = Wakeups(target)
-        self._nodes = Nodes(target, self._on_connect)
+    def __init__(self, url: str, password: Password | None = None) -> None:
+        self._target = parse(url, password)
+        self.location = self._target.location
+        self._wakeups = Wakeups(self._target)
+        self._topology = Topology(self._target, self._on_connect, self._wakeups.restart)
         self._packer = _new_packer()
-        self._in_use = False
+        self._in_use = self._wrote = False
 
     async def connect(self, *, create: bool) -> None:
-        start_with = b"%d" % FORMAT if create else b""
-        try:
-            found = await self._nodes.run(scripts.FORMAT, layout.FORMAT_KEY, start_with)
-        except CorruptRecord:
-            found = b""
-        if found is None:
+        found = await self._format()
+        if not found and not create:
             raise StoreNotFound(f"There is no store at {self.location}.")
-        self._check_format(found)
+        # A user who may only read can do that in either format.
+        if not (found and self._topology.read_only):
+            # Each step is one script that only ever raises the number, so it needs no lock.
+            what = f"The store at {self.location}"
+            await migrate(what, STEPS, number=self._format, lock=nullcontext, apply=self._step)
         self._in_use = True
 
-    async def _on_connect(self, link: Link) -> None:
-        self._wakeups.restart()
+    async def _format(self) -> int:
+        try:
+            found = await self._topology.run(scripts.FORMAT, layout.FORMAT_KEY, b"0")
+        except CorruptRecord:
+            found = b""
+        return self._checked(found)
+
+    async def _step(self, number: int, script: scripts.Script) -> None:
+        await self._topology.run(script, layout.FORMAT_KEY, b"%d" % number)
+
+    async def _on_connect(self, connection: Connection) -> None:
         if self._in_use:
             # The server may have come back empty, or a newer version may have been there since.
-            check = ("EVAL", scripts.FORMAT.source, 1, layout.FORMAT_KEY, FORMAT)
-            if isinstance(found := await link.send(*check), bytes):
-                self._check_format(found)
+            check = ("EVAL", scripts.FORMAT.source, 1, layout.FORMAT_KEY, len(STEPS))
+            [found] = await ask(connection, check)
+            if isinstance(found, bytes):
+                self._checked(found)
 
-    def _check_format(self, found: bytes) -> None:
+    def _checked(self, found: bytes) -> int:
         if not found.isdigit():
             raise StorageError(
                 f"The key turnstate:format in {self.location} belongs to another program. "
                 "Use another database number."
             )
-        if int(found) > FORMAT:
-            raise StorageError(
-                f"The store at {self.location} has format {int(found)}, which is newer than "
-                f"format {FORMAT} of this version. Upgrade turnstate."
-            )
+        steps_after(f"The store at {self.location}", int(found), STEPS)
+        return int(found)
 
     async def close(self) -> None:
-        await self._nodes.close()
+        await self._topology.close()
         await self._wakeups.close()
 
     async def begin(
         self, lease: Lease, loads: Sequence[Load], *, waited: float = 0, insist: bool = False
     ) -> list[Document | None] | Busy:
         shard, space = locate(lease.namespace)
-        asked_at = self._wakeups.heard
+        asked_at, self._wrote = self._wakeups.heard, True
         claim = (lease.names, lease.token, lease.seconds, waited, insist, RESERVATION_SECONDS)
         granted, answers = await self._run(
             scripts.BEGIN, shard, self._wakeups.channel, space, *claim, loads
@@ -110,7 +124,7 @@ class RedisBackend(Backend):
     async def commit(self, lease: Lease, writes: Sequence[Write], *, release: bool) -> Outcome:
         shard, space = locate(lease.namespace)
         script = scripts.COMMIT if any(write.put for write in writes) else scripts.SHRINK
-        packed = list(map(pack_write, writes))
+        packed, self._wrote = list(map(pack_write, writes)), True
         outcome: int = await self._run(
             script, shard, self._wakeups.channel, space, lease.names, lease.token, release, packed
         )
@@ -144,14 +158,28 @@ class RedisBackend(Backend):
             more = isinstance(report, list) and report[1]
             while more and total < limit:
                 swept, more = await sweep_shard(shard, min(limit - total, _SWEPT_AT_ONCE))
-                total += swept
+                total, self._wrote = total + swept, True
         if not total:  # A node that is away does not keep the others from being swept.
             _raise_first(reports)
+            await rewrite_files(self._target, self._topology, erased=False)
         return total
 
     async def watch(self, namespace: bytes, names: Sequence[bytes], seconds: float) -> None:
         _, space = locate(namespace)
-        await self._wakeups.wait([space + name for name in names], seconds, self._nodes.entry)
+        await self._wakeups.wait([space + name for name in names], seconds, self._topology.entry)
+
+    async def confirm(self, namespace: bytes) -> None:
+        if self._target.durable:
+            await self._run(scripts.CONFIRM, locate(namespace)[0])
+
+    async def scrub(self) -> bool:
+        wrote, self._wrote = self._wrote, False
+        try:
+            await rewrite_files(self._target, self._topology, erased=wrote)
+        except StorageError:
+            self._wrote |= wrote
+            raise
+        return wrote  # The server rewrites its files in the background.
 
     async def _list(
         self, namespace: bytes, index: bytes, tag: bytes | None, bound: bytes, limit: int
@@ -174,7 +202,7 @@ class RedisBackend(Backend):
                     f"Redis takes at most {LARGEST_CALL >> 20} MiB in one commit, and this one has "
                     f"{len(argument) >> 20} MiB. Nothing was written."
                 )
-        return self._nodes.run(script, shard, argument)
+        return self._topology.run(script, shard, argument)
 
 
 def _new_packer() -> msgpack.Packer:

@@ -10,6 +10,7 @@ from typing import Any
 from turnstate.backends.contract import Document, Load, Write
 
 FORMAT_KEY = b"turnstate:format"
+REWRITE_KEY = b"turnstate:rewrite"
 
 SHARDS = [b"turnstate:{%02x}:" % number for number in range(256)]
 """A shard is one hash slot. Their number is fixed so that a sweep needs no list of namespaces."""

@@ -1,6 +1,8 @@
-"""Turns the server's error replies into our errors."""
+"""Turns redis-py's errors into ours."""
 
-from hiredis import ReplyError
+import ssl
+
+from redis.exceptions import InvalidResponse, RedisError, ResponseError
 
 from turnstate.backends.contract import Disconnected
 from turnstate.backends.redis.url import Target
@@ -24,15 +26,25 @@ _LASTING = {
 }
 
 
-def code_of(reply: ReplyError) -> str:
-    return str(reply).partition(" ")[0]
-
-
-def error_for(reply: ReplyError, target: Target) -> StorageError:
-    code, text = code_of(reply), str(reply)
+def error_for(error: Exception, target: Target, *, sent: bool = False) -> StorageError:
+    """A new error, chained to none that could quote a password. `sent` is whether the call was."""
+    if isinstance(error, StorageError):
+        return error
+    code, text = error.status_code if isinstance(error, RedisError) else None, str(error)
+    if isinstance(cause := error.__cause__, ssl.SSLCertVerificationError):
+        return StorageError(
+            f"The certificate of {target.location} is not trusted: {cause.verify_message}. "
+            "If a private authority signed it, add ssl_ca_certs=<its file> to the URL."
+        )
+    if isinstance(error, InvalidResponse):
+        return Disconnected(f"{target.location} does not answer as Redis does.", maybe_applied=sent)
+    if sent or (code is None and not isinstance(error, ResponseError)):
+        why = (text or f"No answer for {target.timeout:g} s").rstrip(".")
+        what = "Lost the connection" if sent else "Cannot connect"
+        return Disconnected(f"{what} to {target.location}: {why}.", maybe_applied=sent)
     if code in _PASSING:
         return Disconnected(f"{target.location} {_PASSING[code]}.", maybe_applied=False)
-    if text.startswith("ERR max number of clients"):
+    if text.startswith("max number of clients"):
         return Disconnected(f"{target.location} has reached maxclients.", maybe_applied=False)
     if code in _LASTING:
         return StorageError(f"{target.location} {_LASTING[code]}.")

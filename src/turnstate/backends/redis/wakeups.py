@@ -3,10 +3,11 @@
 import asyncio
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
-from turnstate.backends.redis.admission import demand, sign_in
-from turnstate.backends.redis.link import Link
+from redis.asyncio.connection import DefaultParser
+from redis.exceptions import RedisError
+
+from turnstate.backends.redis.client import client_for
 from turnstate.backends.redis.url import Address, Target
 from turnstate.errors import StorageError
 
@@ -67,27 +68,23 @@ class Wakeups:
         return changed_at > self._asked_at.get(each, changed_at)
 
     async def _listen(self, address: Address) -> None:
+        # The plain parser has no limit on silence, which is what a subscriber mostly hears.
+        client = client_for(self._target, address, parser_class=DefaultParser)
         try:
-            link = await Link.open(self._target, address)
-            try:
-                link.on_message = self._hear
-                await sign_in(link, self._target)
-                demand(await link.send("SUBSCRIBE", self.channel), self._target)
-                self.heard = self._subscribed_at = self.heard + 1
-                for each in filter(self._missed, self._waiters):
-                    self._wake(each)
-                await asyncio.shield(link.closed)
-            finally:
-                link.abort()
-                await link.closed
-        except StorageError:
+            async with client, client.pubsub() as subscriber:
+                async with asyncio.timeout(self._target.timeout):
+                    await subscriber.subscribe(self.channel)
+                async for message in subscriber.listen():
+                    self.heard += 1
+                    if message["type"] == "message":
+                        _remember(self._heard_at, message["data"], self.heard)
+                        self._wake(message["data"])
+                    else:
+                        self._subscribed_at = self.heard
+                        for each in filter(self._missed, self._waiters):
+                            self._wake(each)
+        except (RedisError, StorageError, TimeoutError):
             await asyncio.sleep(_PAUSE_AFTER_FAILURE)
-
-    def _hear(self, message: Any) -> None:
-        if isinstance(message, list) and message[0] == b"message":
-            self.heard += 1
-            _remember(self._heard_at, message[2], self.heard)
-            self._wake(message[2])
 
     def _wake(self, each: bytes) -> None:
         for woken in self._waiters.get(each, ()):

@@ -24,6 +24,31 @@ local function is_live(id, header)
   return header and (header.expires > now or slot_from(call('HGET', LEASES, id)).held_until > now)
 end
 
+-- Adds the spans' keys and values to an answer. All the values take one command.
+local function read_spans(id, spans, answer)
+  local keys, count, unsure = {}, 0, {}
+  for i = 1, #spans do
+    local low, high, limit = spans[i][1], spans[i][2], spans[i][3]
+    if #high == #low + 1 and high == low .. '\0' and low ~= '' and limit ~= 0 then
+      count = count + 1 -- A span of one key needs no look at the order.
+      keys[count], unsure[count] = low, true
+    else
+      local found = call('ZRANGEBYLEX', shard .. 'order:' .. id, '[' .. low, '(' .. high,
+        'LIMIT', '0', limit and math.min(limit, 2 ^ 31) or '-1')
+      for j = 1, #found do keys[count + j] = found[j] end
+      count = count + #found
+    end
+  end
+  local values, size = fields(shard .. 'cells:' .. id, keys), #answer
+  for i = 1, count do
+    if values[i] then
+      answer[size + 1], answer[size + 2], size = keys[i], values[i], size + 2
+    elseif not unsure[i] then
+      damaged()
+    end
+  end
+end
+
 -- Each answer is false, or: the header, a value for each key, then the spans' keys and values.
 local function read_documents(space, loads)
   local answers, headers = {}, {}
@@ -36,16 +61,7 @@ local function read_documents(space, loads)
     local header = header_from(answer[1], cells)
     headers[id] = header
     answers[i] = is_live(id, header) and answer
-    if answers[i] and header.stamp ~= known then
-      for _, span in ipairs(spans) do
-        local found = call('ZRANGEBYLEX', shard .. 'order:' .. id, '[' .. span[1], '(' .. span[2],
-          'LIMIT', 0, math.min(span[3] or -1, 2 ^ 31))
-        local values, size = fields(cells, found), #answer
-        for j = 1, #found do
-          answer[size + 2 * j - 1], answer[size + 2 * j] = found[j], values[j] or damaged()
-        end
-      end
-    end
+    if answers[i] and header.stamp ~= known then read_spans(id, spans, answer) end
   end
   return answers, headers
 end
