@@ -1,6 +1,7 @@
 """Replicas and real Sentinels: a commit that returned is on the next primary."""
 
 import asyncio
+import re
 import signal
 from functools import partial
 
@@ -18,7 +19,7 @@ async def pair():
     ):
         await until(lambda: b"master_link_status:up" in replica.command("INFO"))
         primary.command("SET", "other", "1")
-        await until(lambda: b"online,offset=0" not in primary.command("INFO"))
+        await until(lambda: re.search(rb"online,offset=[1-9]", primary.command("INFO")))
         yield primary, replica
 
 
