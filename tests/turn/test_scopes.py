@@ -105,12 +105,13 @@ async def test_a_scope_that_needs_a_user_says_so(open_store):
                 await turn.scope("x", per=per)
 
 
-async def race(store, mine, theirs):
+async def race(store, mine, theirs, changes_more=True):
     """Two turns change one shared scope, and theirs commits first."""
     async with store.scope("all", per="namespace") as shared:
         shared["n"] = 0
     async with store.turn("mine") as turn:
-        turn.conversation["done"] = True
+        if changes_more:
+            turn.conversation["done"] = True
         mine(await turn.scope("all", per="namespace"))
         async with Holder(store, "theirs") as other:
             theirs(await other.turn.scope("all", per="namespace"))
@@ -143,6 +144,7 @@ async def test_a_key_read_and_changed_by_both_fails_the_whole_commit(store, key,
         (lambda s: s.update(other=s["n"]), {"n": 10, "other": 0}),
         (lambda s: s.update(n=1), {"n": 1}),
         (lambda s: s.update(n=0), {"n": 0}),
+        (lambda s: s.modify("n", lambda n: n // 2), {"n": 5}),
         (lambda s: (s.update(n=1), s["n"]), {"n": 1}),
         (lambda s: s.update(n=s["n"]), {"n": 10}),
         (lambda s: (s.modify("n", add_one), s.modify("n", lambda n: n * 2)), {"n": 22}),
@@ -150,8 +152,9 @@ async def test_a_key_read_and_changed_by_both_fails_the_whole_commit(store, key,
         (lambda s: (s.modify("n", add_one), s.update(n=5)), {"n": 5}),
     ],
 )
-async def test_other_races_merge(store, mine, outcome):
-    assert await race(store, mine, lambda s: s.update(n=10)) == outcome
+@pytest.mark.parametrize("changes_more", [True, False])
+async def test_other_races_merge(store, mine, outcome, changes_more):
+    assert await race(store, mine, lambda s: s.update(n=10), changes_more) == outcome
 
 
 async def test_modify_conflicts_only_if_the_turn_also_reads_the_key(store):
