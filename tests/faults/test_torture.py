@@ -3,7 +3,7 @@
 import pytest
 
 from tests.faults import broken, torture
-from tests.faults.databases import BACKENDS
+from tests.faults.databases import BACKENDS, WITH_STANDBY
 from turnstate.testing import BackendConformance
 
 
@@ -14,6 +14,12 @@ def test_no_turn_is_lost_doubled_halved_or_reordered_under_faults(backend, tmp_p
     assert set(report.faults) in (set(torture.FILE_FAULTS), set(torture.SERVER_FAULTS))
     assert report.outcomes["acknowledged"] >= 500
     assert report.outcomes["DuplicateTurn"] and report.outcomes["snapshot"]
+
+
+def test_no_acknowledged_turn_is_lost_when_a_synchronous_standby_takes_over(tmp_path):
+    report = torture.torture(WITH_STANDBY, tmp_path, faults=7, turns=200)
+    assert report.findings == []
+    assert set(report.faults) == set(torture.STANDBY_FAULTS)
 
 
 @pytest.mark.parametrize(
