@@ -62,7 +62,7 @@ class Schema:
         except (asyncpg.InsufficientPrivilegeError, asyncpg.InvalidSchemaNameError):
             problem = "this role may not do that"
             advice = (
-                "Open it once as the role that owns its tables, as with `turnstate stats URL`."
+                "Open it once as the role that owns its tables, as with `turnstate stats`."
                 if self._format
                 else f"Have an administrator run CREATE SCHEMA {self._quoted} AUTHORIZATION "
                 "<role>, or make it that schema's owner."
