@@ -52,17 +52,22 @@ class View:
 
     def learn(self, document: Document, prefixes: Iterable[bytes]) -> None:
         """Take these whole scopes from a document that was read with their spans."""
-        found: dict[bytes, Changes] = {prefix: {} for prefix in prefixes}
-        firsts = {prefix[:1] for prefix in found}
+        found: dict[bytes, dict[str, bytes]] = {prefix: {} for prefix in prefixes}
         for key, stored in document.cells.items():
-            if key[:1] in firsts and not kinds.is_count(key):
-                prefix, name = kinds.split_key(key)
-                if prefix in found:
-                    found[prefix][name] = self.envelope.unwrap(key, stored)
-        for prefix, cells in found.items():
+            if (prefix := key[:1]) not in found:
+                prefix = kinds.key_prefix(key)
+            if prefix in found and not (len(prefix) > 1 and kinds.is_count(key)):
+                name = key[len(prefix) :].decode("utf-8", "surrogatepass")
+                found[prefix][name] = self.envelope.unwrap(key, stored)
+        for prefix, values in found.items():
             if prefix not in layout.EAGER:
-                self.envelope.require_count(document.cells, prefix, len(cells))
-            self.change(prefix, dict.fromkeys(self.scopes.get(prefix, ())) | cells)
+                self.envelope.require_count(document.cells, prefix, len(values))
+            before = self.scopes.get(prefix, NO_CELLS)
+            if prefix == layout.GAPS:
+                self.change(prefix, {**dict.fromkeys(before), **values})
+            else:
+                self.scopes[prefix] = NO_CELLS.update(values)
+                self.size += _weight(values.values()) - _weight(before.values())
 
     def change(self, prefix: bytes, changes: Mapping[str, bytes | None]) -> Changes:
         """Returns what the names that really changed held before."""
@@ -70,7 +75,7 @@ class View:
         for name, raw in changes.items():
             if (old := cells.get(name)) != raw:
                 before[name] = old
-                self.size += _weight(raw) - _weight(old)
+                self.size += _weight((raw,)) - _weight((old,))
         self.scopes[prefix] = cells = patched(cells, changes) if before else cells
         if prefix == layout.GAPS and before:
             now = read_ranges(*map(changes.get, before))
@@ -105,5 +110,5 @@ class View:
         return self.size + self.messages.weight
 
 
-def _weight(raw: bytes | None) -> int:
-    return 0 if raw is None else len(raw) + ENTRY_BYTES
+def _weight(values: Iterable[bytes | None]) -> int:
+    return sum([len(raw) + ENTRY_BYTES for raw in values if raw is not None])

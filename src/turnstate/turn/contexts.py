@@ -44,10 +44,10 @@ class _Entering(AsyncOnly):
     """The transaction lasts no longer than this, which only its `with` statement refers to."""
 
     _frame: Frame | None = None
+    _entered = False
 
     def __init__(self, transaction: Transaction) -> None:
         self._transaction = transaction
-        self._entered = False
 
     def _once(self) -> Transaction:
         if self._entered:
