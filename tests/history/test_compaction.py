@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tests.history.judge import FORMATS, faults
-from tests.history.shapes import SYSTEM, calls, chat, results, says, user
+from tests.history.shapes import BEDROCK, SYSTEM, calls, chat, results, says, user
 from turnstate.history import notes
 
 
@@ -48,6 +48,8 @@ async def test_every_cut_is_legal_and_keeps_enough(history_of, f):
             await history.compact(summarize, keep=keep)
             window = await history.window()
         assert faults(f, window) == faults(f, summarize.seen[0]) == []
+        if f == BEDROCK:  # where the summary joins the user's message
+            window[1:1] = [user(window[0]["content"][1:])]
         assert summarize.seen[0] + window[1:] == exchange * 4
         assert keep <= len(window) - 1 <= keep + len(exchange)
 

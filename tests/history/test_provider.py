@@ -237,7 +237,7 @@ async def test_a_request_that_was_never_stored_leaves_the_next_window_valid(turn
     turn.history.extend(chat(5))
     await ChatHistoryProvider(max_messages=1).invoking(InvokingContext(turn, [user()]))
     turn.history.append(says("and more"))
-    assert await turn.history.window(max_messages=1) == [*chat(5)[-2:], says("and more")]
+    assert await turn.history.window(max_messages=1) == [chat(5)[-2], says("and more")]
 
 
 async def test_requests_are_not_stored_if_a_response_is_refused(turn):

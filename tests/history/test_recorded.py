@@ -2,10 +2,12 @@
 
 import pytest
 
-from tests.history.judge import FORMATS, faults, is_users_own
-from tests.history.shapes import CHAT, RESPONSES
+from tests.history.judge import faults
+from tests.history.shapes import ANTHROPIC, BEDROCK, CHAT, GEMINI, NAMES, RESPONSES
 from tests.support.needs import data_rows
 from turnstate.history.tokens import estimate_tokens
+
+RECORDED = {f: f for f in (CHAT, RESPONSES, ANTHROPIC, GEMINI, BEDROCK)} | {"compatible_chat": CHAT}
 
 
 async def windows(memory, name, messages, budgets):
@@ -16,36 +18,37 @@ async def windows(memory, name, messages, budgets):
         yield budget, await (await memory.read(name)).history.window(**budget)
 
 
-def is_one_exchange(window):
-    return sum(map(is_users_own, window)) == 1
-
-
 async def test_every_window_of_every_airline_conversation_is_valid(memory):
     for n, row in enumerate(data_rows("airline.jsonl")):
         messages = row["messages"]
         budgets = [{"max_messages": limit} for limit in range(1, len(messages) + 1)]
         async for budget, window in windows(memory, n, messages, budgets):
             assert faults(CHAT, window) == []
-            assert len(window) <= budget["max_messages"] or is_one_exchange(window)
+            assert len(window) <= max(budget["max_messages"], 4)  # the prompt, a user and a step
             assert window[-1] == messages[-1]
         assert window == messages
 
 
-@pytest.mark.parametrize("format_", FORMATS)
+@pytest.mark.parametrize(("file", "format_"), RECORDED.items())
 async def test_recorded_requests_are_valid_at_every_budget_and_unchanged_if_they_fit(
-    memory, format_
+    memory, file, format_
 ):
-    for n, row in enumerate(data_rows(f"{format_}.jsonl")):
+    for n, row in enumerate(data_rows(f"{file}.jsonl")):
         messages = row["messages"]
-        assert faults(format_, messages) == [], "the judge must accept what the provider did"
+        may_open = messages[0]["role"] == "assistant"
+        assert faults(format_, messages, may_open=may_open) == [], (
+            "the judge must accept what the provider did"
+        )
         sizes = list(map(estimate_tokens, messages))
         edges = {sum(sizes[at:]) - less for at in range(len(sizes)) for less in (0, 1)}
         budgets = [{"max_messages": limit} for limit in range(len(messages) + 1)]
         budgets += [{"max_tokens": limit} for limit in edges]
-        async for budget, window in windows(memory, n, messages, budgets):
+        unchanged = [{"max_messages": len(messages)}, {"max_tokens": sum(sizes)}]
+        unchanged.append({"format": NAMES[format_]})
+        async for budget, window in windows(memory, n, messages, [*budgets, unchanged[-1]]):
             assert window
-            assert faults(format_, window) == []
-            if budget in ({"max_messages": len(messages)}, {"max_tokens": sum(sizes)}):
+            assert faults(format_, window, may_open=may_open) == []
+            if budget in unchanged:
                 assert window == messages
 
 
@@ -77,7 +80,7 @@ async def test_chained_airline_windows_repeat_their_prefix_and_fill_their_budget
                     while same < min(len(window), len(previous)) and window[same] == previous[same]:
                         same += 1
                     counts = previous_sizes[:same] + list(map(estimate_tokens, window[same:]))
-                    assert sum(counts) <= 8000 or is_one_exchange(window)
+                    assert sum(counts) <= 8000
                     repeated += sum(counts[:same])
                     sizes.append(sum(counts))
                     previous, previous_sizes = window, counts
@@ -85,5 +88,5 @@ async def test_chained_airline_windows_repeat_their_prefix_and_fill_their_budget
 
     repeats, fills = repeated / sum(sizes), sum(sizes) / len(sizes) / 8000
     print(f"{len(sizes)} requests: {repeats:.1%} repeated, {fills:.1%} of the budget used")
-    assert repeats >= 0.88
+    assert repeats >= 0.90
     assert fills >= 0.70

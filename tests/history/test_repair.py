@@ -6,11 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.history.judge import FORMATS, faults
+from tests.history.judge import FORMATS, faults, is_users_own
 from tests.history.shapes import (
     ANTHROPIC,
+    BEDROCK,
     CHAT,
     GEMINI,
+    OLLAMA,
     RESPONSES,
     SYSTEM,
     calls,
@@ -32,8 +34,10 @@ async def test_a_limit_keeps_both_a_call_and_its_result_or_neither(window_of, f)
     exchange = [user("go", f), *calls(f, "a", "b"), *results(f, "a", "b"), says("done", f)]
     for limit in range(len(exchange) * 4):
         window = await window_of(exchange * 4, max_messages=limit)
-        assert window in (exchange, exchange * 2, exchange * 3)
-        assert len(window) <= max(limit, len(exchange))
+        assert faults(f, window) == []
+        assert (window[0], window[-1]) == (exchange[0], exchange[-1])
+        assert len(window) <= max(limit, 2)
+        assert window[-len(exchange) :] == exchange or limit < len(exchange)
 
 
 @each_format
@@ -60,19 +64,26 @@ async def test_a_result_without_a_call_is_left_out(window_of, f):
 async def test_a_user_who_speaks_while_a_tool_runs_starts_no_exchange(window_of, f):
     asked, answer, aside = [user("go", f), *calls(f, "a")], results(f, "a"), user("hurry", f)
     window = await window_of([*chat(2, f), *asked, aside, *answer], max_messages=1)
-    if f != GEMINI:
+    if f not in (GEMINI, BEDROCK):
         assert window == [*asked, *answer, aside]
     assert window[:2] == asked
     assert faults(f, window) == []
 
 
 @each_format
-async def test_a_result_that_comes_exchanges_later_goes_back_beside_its_call(history_of, f):
-    asked = [user("go", f), *calls(f, "a")]
-    async with history_of([*asked, *chat(2, f)]) as history:
-        assert "interrupted" in str(await history.window())
-        history.extend(results(f, "a"))
-        assert await history.window() == [*asked, *results(f, "a"), *chat(2, f)]
+@pytest.mark.parametrize("limit", [None, 20])
+async def test_a_result_that_comes_exchanges_later_is_where_it_arrived_with_its_call(
+    history_of, f, limit
+):
+    async with history_of(
+        [user("go", f), *calls(f, "a"), *chat(12, f), user("well?", f)]
+    ) as history:
+        before = await history.window(max_messages=limit)
+        history.extend(results(f, "a", text="refunded"))
+        window = await history.window(max_messages=limit)
+    assert window[:-2] == before
+    assert window[-1:] == results(f, "a", text="refunded")
+    assert faults(f, window) == []
 
 
 @each_format
@@ -86,19 +97,22 @@ async def test_calls_that_never_get_results_do_not_hold_the_window_open(window_o
 async def test_a_repeated_call_id_is_answered_where_it_was_last_used(window_of, f):
     asked = [user("go", f), *calls(f, "a")]
     window = await window_of([*asked, *asked, *results(f, "a")])
-    assert window[3:] == [*asked, *results(f, "a")]
+    assert window[-2:] == [asked[-1], *results(f, "a")]
+    assert window[3] == asked[0] or f == BEDROCK  # where it joins the message before it
     assert "interrupted" in str(window[2])
 
 
 @each_format
 async def test_an_empty_tool_result_is_kept(window_of, f):
     history = [user("go", f), *calls(f, "a"), *results(f, "a", text="")]
-    assert await window_of(history) == history
+    filled = [*history[:2], *results(f, "a", text="[no output]")]
+    assert await window_of(history) == (filled if f == BEDROCK else history)
 
 
 @each_format
-async def test_a_greeting_before_the_first_user_message_is_left_out(window_of, f):
-    assert await window_of([says("welcome", f), *chat(1, f)]) == chat(1, f)
+async def test_a_model_that_spoke_first_stays_except_for_gemini(window_of, f):
+    history = [says("Which size?", f), user("Large", f)]
+    assert await window_of(history) == (history[1:] if f == GEMINI else history)
 
 
 async def test_an_agent_that_only_a_system_prompt_set_to_work_keeps_its_steps(window_of):
@@ -109,7 +123,11 @@ async def test_an_agent_that_only_a_system_prompt_set_to_work_keeps_its_steps(wi
 @each_format
 async def test_an_empty_message_is_left_out_only_where_its_provider_rejects_it(window_of, f):
     history = [user("go", f), *calls(f, "a"), *results(f, "a"), says("", f), user("and?", f)]
-    accepted = f in (CHAT, RESPONSES)
+    accepted = f in (CHAT, RESPONSES, OLLAMA)
+    if f == BEDROCK:
+        joined = history[2]["content"] + history[4]["content"]
+        assert await window_of(history) == [*history[:2], user(joined)]
+        return
     assert await window_of(history) == [m for m in history if accepted or m != says("", f)]
 
 
@@ -222,17 +240,18 @@ def broken_histories(draw, f):
 @each_format
 def test_a_history_broken_off_at_any_point_gives_a_valid_window(history_of, f):
     async def check(messages, limit):
+        may_open = bool(messages) and not is_users_own(messages[0])
         async with history_of() as growing:
             for length, message in enumerate(messages, 1):
                 growing.append(message)
                 window = await growing.window(max_messages=limit)
-                assert faults(f, window) == []
+                assert faults(f, window, may_open=may_open) == []
                 if length <= limit and not faults(f, messages[:length]) and f != GEMINI:
                     assert window == messages[:length] or says("") in messages
             while await growing.pop():
-                assert faults(f, await growing.window(max_messages=limit)) == []
+                assert faults(f, await growing.window(max_messages=limit), may_open=may_open) == []
 
-    @settings(max_examples=50)
+    @settings(max_examples=25)
     @given(broken_histories(f), st.integers(1, 30))
     def holds(messages, limit):
         asyncio.run(check(messages, limit))

@@ -5,6 +5,7 @@ from hypothesis import given
 
 from tests.history.judge import FORMATS
 from tests.history.shapes import SYSTEM, calls, chat, results, says, user
+from tests.history.test_recorded import RECORDED
 from tests.history.test_repair import FRAMEWORKS, odd_messages
 from tests.support.needs import data_rows
 from turnstate.history.transcript import Part, describe, split_exchanges
@@ -38,7 +39,7 @@ def test_thinking_media_and_unknown_blocks_are_told_apart():
     )
 
 
-@pytest.mark.parametrize("f", FORMATS)
+@pytest.mark.parametrize("f", RECORDED)
 def test_recorded_requests_are_described_and_split_without_loss(f):
     for row in data_rows(f"{f}.jsonl"):
         messages = row["messages"]

@@ -9,10 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.history.judge import FORMATS, Signer, faults
+from tests.history.judge import Signer, faults
 from tests.history.shapes import ANTHROPIC, SYSTEM, calls, chat, results, says, user
-from tests.history.test_repair import broken_histories
-from turnstate.history.notes import STARTS, Starts
 from turnstate.history.timeline import Timeline
 from turnstate.history.tokens import estimate_tokens
 
@@ -30,9 +28,9 @@ async def test_leading_system_messages_stay_and_count_towards_the_budget(window_
     assert await window_of([*lead, *chat(50)], max_messages=12) == [*lead, *chat(50)[-6:]]
 
 
-async def test_the_newest_exchange_is_whole_even_over_the_budget(window_of):
+async def test_the_users_last_message_and_the_newest_step_stay_even_over_the_budget(window_of):
     newest = [user(), *[says("word " * 50)] * 80]
-    assert await window_of([*chat(3), *newest], max_tokens=10) == newest
+    assert await window_of([*chat(3), *newest], max_tokens=10) == newest[:2]
 
 
 async def test_both_limits_hold_and_the_users_counter_is_used(window_of):
@@ -71,56 +69,6 @@ async def test_a_history_that_fits_again_after_a_pop_is_whole_again(history_of):
         assert len(await history.window(max_messages=8)) < 8
         await history.pop()
         assert await history.window(max_messages=8) == chat(4)
-
-
-@pytest.mark.parametrize("f", FORMATS)
-def test_the_shortcut_gives_what_the_full_choice_would(history_of, monkeypatch, f):
-    async def no_shortcut(reader, budget):
-        return None
-
-    async def windows(messages, budget):
-        seen = []
-        async with history_of([SYSTEM]) as history:
-            for message in messages:
-                history.append(message)
-                seen.append(await history.window(**budget))
-        return seen
-
-    budgets = st.sampled_from([{"max_messages": 9}, {"max_tokens": 150}, {"max_tokens": 400}])
-
-    @settings(max_examples=25)
-    @given(broken_histories(f), budgets)
-    def holds(messages, budget):
-        messages = [*chat(6, f), *messages, *chat(8, f)]
-        quick = asyncio.run(windows(messages, budget))
-        with monkeypatch.context() as patched:
-            patched.setattr("turnstate.history.window.extend_last_window", no_shortcut)
-            assert asyncio.run(windows(messages, budget)) == quick
-
-    holds()
-
-
-@pytest.mark.parametrize("odd", [user(" "), says(""), {"role": "user", "name": "ann"}, SYSTEM])
-async def test_the_shortcut_leaves_each_budget_the_start_that_the_full_choice_would(
-    history_of, monkeypatch, odd
-):
-    async def no_shortcut(reader, budget):
-        return None
-
-    async def windows_and_starts():
-        seen = []
-        async with history_of([]) as history:
-            for message in [*chat(12), odd, *chat(12, first=12)]:
-                history.append(message)
-                for budget in ({"max_messages": 8}, {"max_tokens": 150}):
-                    window = await history.window(**budget)
-                    starts = Starts.load(history.timeline().note(STARTS))
-                    seen.append((window, [s[:3] for s in starts.recent], starts.first_move))
-        return seen
-
-    quick = await windows_and_starts()
-    monkeypatch.setattr("turnstate.history.window.extend_last_window", no_shortcut)
-    assert await windows_and_starts() == quick
 
 
 TAKES_TURNS = """
@@ -188,7 +136,7 @@ async def test_the_start_stays_over_the_budget_while_a_tool_loop_has_thinking(hi
         assert await history.window(max_messages=4) == start + open_loop()[1:]
         assert await history.window(max_messages=3) == start + open_loop()[1:]
         history.extend([says(), user()])
-        assert await history.window(max_messages=4) == [user()]
+        assert await history.window(max_messages=4) == [user("go"), says(), user()]
 
 
 async def test_a_summary_waits_for_a_tool_loop_that_has_thinking(history_of):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 from rich.cells import cell_len
@@ -42,16 +43,21 @@ def message_lines(messages: Iterable[Any], *, fold: bool) -> Iterator[Text]:
         said = describe(message)
         if number == 0 or said.role == "user":
             yield Text()
-        lines = [line for part in said.parts for line in _part_lines(part, fold)]
-        yield from beside(said.role, _COLOURS[said.role], lines or [Text("(empty)", "dim")])
+        if not said.parts:
+            yield from beside(said.role, _COLOURS[said.role], [Text("(empty)", "dim")])
+        for role, parts in groupby(said.parts, lambda part: part.role or "unknown"):
+            lines = [line for part in parts for line in _part_lines(part, fold)]
+            yield from beside(role, _COLOURS[role], lines)
 
 
 def gist(message: Any) -> Text:
     """A message in one line."""
     said = describe(message)
-    starts = [replace(part, text=" ".join(part.text[:_FOLD_AT].split())) for part in said.parts]
+    own = [part for part in said.parts if part.role == said.role] or said.parts
+    starts = [replace(p, text=" ".join(p.text[:_FOLD_AT].split()), citations=()) for p in own]
     line = Text(" ").join(line for part in starts for line in _part_lines(part, fold=False))
-    whole = Text.assemble(_gutter(said.role, _COLOURS[said.role]), line)
+    role = own[0].role or said.role if own else said.role
+    whole = Text.assemble(_gutter(role, _COLOURS[role]), line)
     if whole.cell_len > (width := _width() if out.is_terminal else _WIDEST):
         more = glyph("…", "...")
         whole.truncate(width - len(more))
@@ -85,13 +91,17 @@ def _hanging(first: Text, rest: Text, lines: Iterable[Text]) -> Iterator[Text]:
 
 def _part_lines(part: Part, fold: bool) -> list[Text]:
     if part.kind == "text":
-        return [Text(line) for line in safe_lines(part.text)]
+        sources = [Text(f"(source) {safe(str(cited))}", "dim") for cited in part.citations]
+        return [*map(Text, safe_lines(part.text)), *sources]
     name = safe(part.name or "")
     label = {
         "tool_call": f"{glyph('→', '->')} {name}",
         "tool_result": f"{glyph('←', '<-')} {name}".rstrip(),
         "thinking": "(thinking)",
     }.get(part.kind, f"({name or part.kind})")
+    if part.kind == "tool_result" and part.outcome != "ok":
+        label += f" ({part.outcome})"
+    label += "".join(f" ({safe(medium.name or '')})" for medium in part.media)
     opening, *others = safe_lines(_folded(part.text) if fold else part.text)
     lines = [Text(line, "dim") for line in others]
     return [Text.assemble((label, "yellow"), " ", (opening, "dim")), *lines]

@@ -1,28 +1,28 @@
 """How much a window may hold."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable, Sequence
+from operator import attrgetter, truediv
+from typing import Any, Literal
 
-from turnstate.history.tokens import estimate_tokens
+from turnstate.format.codec import decode
+from turnstate.history import formats
+from turnstate.history.formats.format import Format
+from turnstate.history.item import Item
 
-T = TypeVar("T")
 CountTokens = Callable[[Any], int]
+FormatName = Literal[
+    "openai-chat",
+    "openai-responses",
+    "anthropic",
+    "gemini",
+    "gemini-interactions",
+    "bedrock",
+    "ollama",
+]
+Size = Sequence[float]
+"""Messages, and then each other thing that a scale limits."""
 
-_FILL = 0.75  # how full a window may be just after its start has moved
-# One large exchange must not leave the model with next to nothing.
-_SPARSE, _FILL_IF_SPARSE = 0.4, 0.9
-
-
-def first_with_room(cuts: Iterable[tuple[float, T]]) -> T:
-    """The cut to move to, given each one's share of the budget, the fullest first."""
-    passed: list[tuple[float, T]] = []
-    for share, cut in cuts:
-        if share <= _FILL:
-            if share < _SPARSE and passed and passed[-1][0] <= _FILL_IF_SPARSE:
-                break
-            return cut
-        passed.append((share, cut))
-    return passed[-1][1]
+MAX_BYTES = 18_000_000  # with room for tools and a prompt, under the lowest limit: Gemini's 20 MB
 
 
 def require_count(name: str, value: object, least: int) -> None:
@@ -33,44 +33,76 @@ def require_count(name: str, value: object, least: int) -> None:
 
 
 class Budget:
-    __slots__ = ("count_tokens", "max_messages", "max_tokens", "name")
+    __slots__ = ("count_tokens", "max_bytes", "max_messages", "max_tokens", "name", "target")
 
     def __init__(
-        self, max_messages: int | None, max_tokens: int | None, count_tokens: CountTokens | None
+        self,
+        max_messages: int | None = None,
+        max_tokens: int | None = None,
+        max_bytes: int | None = MAX_BYTES,
+        count_tokens: CountTokens | None = None,
+        format: str | None = None,
     ) -> None:
         if max_messages is not None:
             require_count("max_messages", max_messages, 0)
         if max_tokens is not None:
             require_count("max_tokens", max_tokens, 0)
+        if max_bytes is not None:
+            require_count("max_bytes", max_bytes, 0)
         if count_tokens is not None and not callable(count_tokens):
             raise TypeError("count_tokens must be a function from a message to an int.")
-        self.max_messages = max_messages
-        self.max_tokens = max_tokens
+        if format is not None and not (isinstance(format, str) and format in formats.PROVIDERS):
+            names = ", ".join(map(repr, formats.PROVIDERS))
+            raise ValueError(f"format must be one of {names}, not {format!r}.")
+        self.max_messages, self.max_tokens, self.max_bytes = max_messages, max_tokens, max_bytes
         self.count_tokens = None if max_tokens is None else count_tokens
+        self.target = None if format is None else formats.PROVIDERS[format]
         # What its start is stored under: the same in every process.
         self.name = f"{max_messages}/{max_tokens}"
         if self.count_tokens:
             self.name += "/" + getattr(count_tokens, "__name__", type(count_tokens).__name__)
+        if format or max_bytes != MAX_BYTES:
+            self.name += f"/{max_bytes}/{format}"
 
-    def tokens(self, messages: Iterable[Any]) -> int:
-        if self.max_tokens is None:
-            return 0
-        if self.count_tokens is None:
-            return sum(map(estimate_tokens, messages))
-        total = 0
-        for count in map(self.count_tokens, messages):
+
+class Scale:
+    """Weighs messages against a budget and a provider's own limits, for one window."""
+
+    def __init__(self, budget: Budget, dialect: Format, counts: dict[Hashable, int]) -> None:
+        """`counts` keeps what the user's counter said, which may differ in the next window."""
+        self._count_tokens, self._counts = budget.count_tokens, counts
+        self._limits = [float("inf") if budget.max_messages is None else budget.max_messages or 0.5]
+        self._measures: list[Callable[[Item], int]] = []
+        for limit, measure in (
+            (budget.max_tokens, self._counted if budget.count_tokens else _TOKENS),
+            (budget.max_bytes, _SIZE),
+            (dialect.most_images, _IMAGES),
+            (dialect.most_documents, _DOCUMENTS),
+        ):
+            if limit is not None:
+                self._limits.append(limit or 0.5)
+                self._measures.append(measure)
+
+    def size(self, items: Sequence[Item]) -> Size:
+        return [len(items), *[sum(map(measure, items)) for measure in self._measures]]
+
+    def shares(self, size: Size) -> list[float]:
+        return list(map(truediv, size, self._limits))
+
+    def share(self, items: Sequence[Item]) -> float:
+        """How much of the budget they take: over 1 does not fit."""
+        return max(self.shares(self.size(items)))
+
+    def _counted(self, item: Item) -> int:
+        if item.key not in self._counts:
+            assert self._count_tokens
+            count = self._count_tokens(decode(item.raw))
             if not hasattr(count, "__index__") and not isinstance(count, float):
                 raise TypeError(f"count_tokens must return an int, not {type(count).__name__}.")
             if not count >= 0:
                 raise ValueError(f"count_tokens must return 0 or more, not {count}.")
-            total += count
-        return total
+            self._counts[item.key] = count
+        return self._counts[item.key]
 
-    def share(self, messages: int, tokens: int) -> float:
-        """How much of the budget this takes: over 1 does not fit."""
-        share = 0.0
-        if self.max_messages is not None:
-            share = messages / (self.max_messages or 0.5)
-        if self.max_tokens is not None:
-            share = max(share, tokens / (self.max_tokens or 0.5))
-        return share
+
+_TOKENS, _SIZE, _IMAGES, _DOCUMENTS = map(attrgetter, ("tokens", "size", "images", "documents"))

@@ -1,6 +1,9 @@
-"""What history keeps beside its messages: the summary, and where each budget's window starts."""
+"""What history keeps beside its messages: the summary, and what each budget's window holds.
 
-from collections.abc import Mapping
+A note is a list. Fields may be added at its end, and those that are not known are ignored.
+"""
+
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from turnstate.format.codec import decode, encode, encode_unchecked
@@ -8,7 +11,8 @@ from turnstate.format.codec import decode, encode, encode_unchecked
 SUMMARY = "summary"
 STARTS = "starts"
 PROVIDED = "provided"  # starts in the list that a ChatHistoryProvider was given
-NAMES = (SUMMARY, STARTS, PROVIDED)
+LANDMARKS = "landmarks"
+NAMES = (SUMMARY, STARTS, PROVIDED, LANDMARKS)
 BUDGETS_KEPT = 4
 
 
@@ -18,32 +22,41 @@ class Summary(NamedTuple):
     made_at: int  # the length of the history then
     waits: bool = False  # it came during a tool loop with signed thinking, and shows after it
     earlier: "Summary | None" = None  # what shows meanwhile
+    asked: int | None = None  # if it ends within an exchange: the user's message, which stays
 
     @classmethod
     def load(cls, raw: bytes | None) -> "Summary | None":
         if raw is None:
             return None
-        text, covers, made_at, waits, earlier = decode(raw)
-        return cls(text, covers, made_at, waits, cls.load(earlier))
+        text, covers, made_at, waits, earlier, *added = decode(raw)
+        return cls(text, covers, made_at, waits, cls.load(earlier), *added[:1])
 
     def dump(self) -> bytes:
-        return encode([*self[:-1], self.earlier and self.earlier.dump()], "summary")
+        fields = [*self[:4], self.earlier and self.earlier.dump()]
+        return encode(fields if self.asked is None else [*fields, self.asked], "summary")
 
 
 class Start(NamedTuple):
-    """Where one budget's window starts."""
+    """Where one budget's window starts, and how it is shortened from there."""
 
     budget: str
     position: int
     covered: int  # `covers` of the summary that this window shows, or 0
     moved_at: int  # the length of the history when it last moved
     stale: int  # thinking before this position is left out
-    # The exchanges from `position` to `checked` need no repair, and with the `lead` system
-    # messages and the summary they come to `tokens`. So later windows examine only what is new.
-    lead: int = 0
-    checked: int | None = None
-    tokens: int = 0
-    signed: bool = False  # whether they hold signed thinking
+    gaps: Sequence[Sequence[int]] = ()  # the starts and stops of the steps that are left out
+    cuts: Sequence[Sequence[Any]] = ()  # a block's position, and then its `Cut`
+    owed: int = 0  # becomes `stale` once the tool loop that needs that thinking has ended
+    seen: int = 0  # about how long the history was, which says how much to read at once
+    dialect: str = ""  # the format that its messages have shown
+
+    @classmethod
+    def of(cls, fields: list[Any]) -> "Start":
+        return cls(*fields[:5], *fields[9 : len(cls._fields) + 4])
+
+    def fields(self) -> list[Any]:
+        # Stored format 1 has four fields here, which only served to save work.
+        return [*self[:5], 0, None, 0, False, list(self.gaps), list(self.cuts), *self[7:]]
 
 
 class Starts(NamedTuple):
@@ -55,11 +68,11 @@ class Starts(NamedTuple):
     def load(cls, raw: bytes | None) -> "Starts":
         if raw is None:
             return cls([])
-        recent, first_move, stale = decode(raw)
-        return cls(list(map(Start._make, recent)), first_move, stale)
+        recent, first_move, stale, *_ = decode(raw)
+        return cls(list(map(Start.of, recent)), first_move, stale)
 
     def dump(self) -> bytes:
-        return encode_unchecked([list(map(list, self.recent)), self.first_move, self.stale])
+        return encode_unchecked([list(map(Start.fields, self.recent)), self.first_move, self.stale])
 
     def of(self, budget: str) -> Start | None:
         for start in self.recent:
@@ -82,38 +95,34 @@ class Starts(NamedTuple):
 
     def with_stale(self, position: int) -> "Starts":
         """With the thinking before `position` left out under every budget."""
-        if position <= self.stale:
-            return self
-        recent = [start._replace(checked=None) for start in self.recent]
-        return Starts(recent, self.first_move, position)
+        return self._replace(stale=max(self.stale, position))
 
 
-class UsedStart:
-    """One budget's start, updated within the note's own lists.
+class Landmarks(NamedTuple):
+    """What windows need from before their start. It holds none of the messages' words."""
 
-    It does what `Starts.of` and `Starts.using` do, which would cost a tenth of a small window.
-    """
+    in_force: list[tuple[int, str]]  # a position, and what a later one must have to replace it
+    unsearched: int  # those before this position are not listed yet
+    calls: dict[tuple[int, int], int | None]  # where each result that came late was asked for
 
-    __slots__ = ("_note", "last")
+    @classmethod
+    def load(cls, raw: bytes | None, length: int) -> "Landmarks":
+        if raw is None:
+            return cls([], length, {})
+        in_force, unsearched, calls, *_ = decode(raw)
+        found = {(position, nth): call for position, nth, call, *_ in calls}
+        return cls([(position, key) for position, key, *_ in in_force], unsearched, found)
 
-    def __init__(self, raw: bytes | None, budget: str) -> None:
-        self._note: Any = [[], None, 0] if raw is None else decode(raw)
-        self.last: Start | None = None
-        for fields in self._note[0]:
-            if fields[0] == budget:
-                self.last = tuple.__new__(Start, fields)
-                self._note[0].remove(fields)
-                break
+    def dump(self) -> bytes:
+        calls = [[*stray, call] for stray, call in self.calls.items()]
+        return encode_unchecked([list(map(list, self.in_force)), self.unsearched, calls])
 
-    def dump(self, position: int, moved_at: int, checked: int, tokens: int, signed: bool) -> bytes:
-        """The note, with these fields of `last` replaced and its budget first."""
-        assert self.last is not None
-        budget, was_at, covered, _, stale, lead, _, _, _ = self.last
-        others, first_move, stale_for_all = self._note
-        if first_move is None and position != was_at:
-            first_move = moved_at
-        start = [budget, position, covered, moved_at, stale, lead, checked, tokens, signed]
-        return encode_unchecked([[start, *others], first_move, stale_for_all])
+    def before(self, length: int) -> "Landmarks":
+        return Landmarks(
+            [each for each in self.in_force if each[0] < length],
+            min(self.unsearched, length),
+            {stray: call for stray, call in self.calls.items() if stray[0] < length},
+        )
 
 
 def after_removal(notes: Mapping[str, bytes], first: int, length: int) -> dict[str, bytes]:
@@ -140,12 +149,17 @@ def after_removal(notes: Mapping[str, bytes], first: int, length: int) -> dict[s
         starts = Starts([], None, length)
     else:
         recent = [
-            start if (start.checked or 0) < length else start._replace(checked=None)
+            start._replace(
+                cuts=[cut for cut in start.cuts if cut[0] < length], owed=min(start.owed, length)
+            )
             for start in starts.recent
-            if start.position < length and start.moved_at <= length and start.stale <= length
+            if max(start.position + 1, start.moved_at, start.stale) <= length
+            and all(stop < length for _, stop in start.gaps)
         ]
         undone = starts.first_move is None or starts.first_move > length
         starts = Starts(recent, None if undone else starts.first_move, min(starts.stale, length))
     if starts != Starts([]):
         kept[STARTS] = starts.dump()
+    if LANDMARKS in notes and first >= length:
+        kept[LANDMARKS] = Landmarks.load(notes[LANDMARKS], length).before(length).dump()
     return kept

@@ -1,40 +1,21 @@
 """Reads the parts of one state of a history that a window or a summary needs, and no more."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
-from turnstate.format.codec import decode_many
-from turnstate.history import formats
-from turnstate.history.formats.item import Item
-from turnstate.history.notes import SUMMARY, Summary
-from turnstate.history.repair import in_signed_loop, repair
+from turnstate.history import landmarks, tidying
+from turnstate.history.item import Item, items_of
+from turnstate.history.notes import LANDMARKS, Landmarks
+from turnstate.history.repair import Stray
 
 if TYPE_CHECKING:
     from turnstate.history.timeline import Timeline
 
-_FIRST_STEP = 32
+_FIRST_STEP, _AT_ONCE = 32, 2048
 
 
 class Changed(Exception):
     """Another task changed the history while it was being read."""
-
-
-class Stretch(NamedTuple):
-    """The messages from some position to the end."""
-
-    items: list[Item]  # as stored
-    opening: list[Item]  # repaired: what precedes the first exchange
-    exchanges: list[list[Item]]  # repaired
-    intact: bool  # no repair was needed
-
-    @classmethod
-    def of(cls, items: list[Item], lead: list[Item]) -> "Stretch":
-        (opening, *exchanges), intact = repair(items, lead)
-        return cls(items, opening, exchanges, intact)
-
-    @property
-    def in_signed_loop(self) -> bool:
-        return bool(self.exchanges) and in_signed_loop(self.exchanges[-1])
 
 
 class Reader:
@@ -82,7 +63,7 @@ class Reader:
         return raws
 
     async def items(self, start: int, stop: int) -> list[Item]:
-        return formats.read_all(decode_many(await self.raws(start, stop)), start)
+        return items_of(await self.raws(start, stop))
 
     async def lead(self) -> list[Item]:
         """The system and developer messages that the history begins with."""
@@ -94,33 +75,52 @@ class Reader:
                 lead.append(item)
         return lead
 
-    async def back(
-        self, floor: int, lead: list[Item], enough: Callable[[Stretch], bool]
-    ) -> Stretch:
-        """Read from the end towards `floor`, in growing steps, until there is `enough`."""
-        items: list[Item] = []
-        start = self.length
-        while True:
-            stop, start = start, max(floor, start - max(_FIRST_STEP, len(items) // 2))
-            items = await self.items(start, stop) + items
-            stretch = Stretch.of(items, lead)
-            if start <= floor:
-                return stretch
-            # The first user message may have interrupted a call that is not read yet.
-            if stretch.exchanges and not any(item.kind == "model" for item in stretch.opening):
-                del stretch.exchanges[0]
-            if stretch.exchanges and enough(stretch):
-                return stretch
+    async def in_force(self) -> list[tuple[int, str]]:
+        """The messages that hold from where they stand, each with its key."""
+        known = Landmarks.load(self.note(LANDMARKS), self.stored)
+        if known.unsearched:
+            found: list[tuple[int, str]] = []
+            for start in range(0, known.unsearched, _AT_ONCE):
+                raws = await self.raws(start, min(known.unsearched, start + _AT_ONCE))
+                found += landmarks.in_force_among(raws, start)
+            known = Landmarks(found + known.in_force, 0, known.calls)
+            self.set_note(LANDMARKS, known.dump(), quiet=True)
+        return [*known.in_force, *landmarks.in_force_among(self._pending, self.stored)]
 
-    async def loop_start(self, lead: list[Item]) -> int | None:
-        """Where the newest exchange starts, if it is an open tool loop with signed thinking."""
-        newest = await self.back(len(lead), lead, lambda _: True)
-        return newest.exchanges[-1][0].position if newest.in_signed_loop else None
+    async def calls_for(self, strays: Mapping[Stray, Item]) -> dict[Stray, Item | None]:
+        """The message that asked for each of these results, however long ago."""
+        known = Landmarks.load(self.note(LANDMARKS), self.stored)
+        positions = dict(known.calls)
+        for stray in strays.keys() - positions.keys():
+            positions[stray] = await self._call_for(strays[stray], *stray)
+        if (lasting := known._replace(calls=positions).before(self.stored)) != known:
+            self.set_note(LANDMARKS, lasting.dump(), quiet=True)
+        return {
+            stray: None if (at := positions[stray]) is None else await self._tidy_item(at)
+            for stray in strays
+        }
 
-    async def shown_summary(self, lead: list[Item]) -> Summary | None:
-        summary = Summary.load(self.note(SUMMARY))
-        if summary and summary.waits:
-            loop = await self.loop_start(lead)
-            if loop is not None and loop < summary.made_at:
-                return summary.earlier
-        return summary
+    async def _call_for(self, answer: Item, position: int, nth: int) -> int | None:
+        result = answer.results[nth]
+        word = (result.id or result.name or "").encode(errors="surrogatepass")
+        alone = [each.key for each in tidying.only([answer], frozenset([result.part]))]
+        stop = position if word else 0
+        while stop:
+            start = max(0, stop - min(_AT_ONCE, max(_FIRST_STEP, position - stop)))
+            for at, raw in reversed(list(enumerate(await self.raws(start, stop), start))):
+                if word in raw and (item := _tidy_item(raw)):
+                    if any(map(result.answers, item.calls)):
+                        return at
+                    for earlier in item.results:
+                        same = tidying.only([item], frozenset([earlier.part]))
+                        if [each.key for each in same] == alone:
+                            return None  # it was delivered twice
+            stop = start
+        return None
+
+    async def _tidy_item(self, position: int) -> Item | None:
+        return _tidy_item(*await self.raws(position, position + 1))
+
+
+def _tidy_item(raw: bytes) -> Item | None:
+    return next(iter(tidying.tidied(items_of([raw]), False, True)), None)

@@ -1,212 +1,235 @@
-"""Makes a run of messages valid for its provider, and divides it into exchanges."""
+"""Puts each result beside its call, and gives each call a result."""
 
-from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
 
-from turnstate.history import formats
-from turnstate.history.formats import anthropic
-from turnstate.history.formats.item import Item, Pairing, Tool
+from turnstate.history import formats, steps, tidying, translation
+from turnstate.history.formats.format import Format, ProviderFormat
+from turnstate.history.item import Item, Tool, new_items, remembered
+from turnstate.history.tree import found_at
 
+INTERRUPTED = "interrupted, outcome unknown"
+RUNNING = "still running"
 
-@dataclass(slots=True)
-class _Step:
-    """Calls that the model made together, and what became of them. Indexes are into the items."""
-
-    pairing: Pairing
-    end: int  # the model's last message of this step
-    calls: list[Tool] = field(default_factory=list)
-    answers: dict[int, tuple[int, Tool]] = field(default_factory=dict)  # by index into `calls`
-    displaced: bool = False  # a result is not where the provider wants it
+Stray = tuple[int, int]
+"""A result that is not in its call's step: its message's position, and which of its results."""
 
 
-def repair(items: list[Item], lead: list[Item]) -> tuple[list[list[Item]], bool]:
-    """Valid exchanges, and whether they hold just `items`, unchanged.
+@dataclass(slots=True, eq=False)
+class Block:
+    """What a window holds all of or none of: a user's message, or a step. It is valid by itself."""
 
-    The first list is what precedes the first exchange, and is mostly empty.
-    """
-    if exchanges := _divide_if_orderly(items):
-        return exchanges, True
-    tidied = formats.tidy(items, lead)
-    steps, orphans = _pair(tidied)
-    broken = [step for step in steps if step.displaced or len(step.answers) < len(step.calls)]
-    if not broken and not orphans:
-        return _divide(tidied, set()), tidied is items or _same(tidied, items)
-    return _divide(*_mend(tidied, broken, orphans)), False
+    position: int
+    items: list[Item]
+    opens: bool  # an exchange
 
 
-def in_signed_loop(exchange: list[Item]) -> bool:
-    """Whether the model is in the middle of a tool loop that has signed thinking."""
-    for item in reversed(exchange):
-        if item.kind == "model":
-            goes_on = bool(item.calls) or anthropic.awaits_server_tool(item)
-            return goes_on and any(item.signed for item in exchange)
-    return False
+class Repair:
+    """Makes blocks of the runs of messages that a window holds, which it is given in order."""
 
+    def __init__(
+        self, dialect: Format, target: ProviderFormat | None, calls: Mapping[Stray, Item | None]
+    ) -> None:
+        """`calls` has the message that asked for each stray result, or `None` if none did."""
+        self._dialect, self._target, self._calls = dialect, target, calls
+        self._running: list[tuple[int, Tool]] = []
+        self.blocks: list[Block] = []
+        self.unknown: dict[Stray, Item] = {}  # those that `calls` must have for this to be right
 
-def without_thinking(items: list[Item], before: int) -> list[Item]:
-    kept = []
-    for item in items:
-        if not item.signed or item.position >= before:
-            kept.append(item)
-        elif message := anthropic.without_thinking(item.message):
-            kept.append(replace(item, message=message, signed=False))
-    return kept
-
-
-def _divide_if_orderly(items: list[Item]) -> list[list[Item]] | None:
-    """The usual case in one pass: nothing to tidy, and results right after their calls, in turn."""
-    exchanges: list[list[Item]] = [[]]
-    pairing = None
-    unanswered: list[Tool] = []
-    for item in items:
-        if item.untidy:
-            return None
-        if item.results:
-            if item.pairing is not pairing or (
-                pairing is anthropic.PAIRING and len(item.message["content"]) > len(item.results)
-            ):
-                return None
-            for result in item.results:
-                if not unanswered or unanswered.pop()[:2] != result[:2]:  # the id and the name
-                    return None
-        elif unanswered:
-            return None
-        elif item.calls:
-            pairing, unanswered = item.pairing, list(reversed(item.calls))
-        elif item.kind == "user":
-            exchanges.append([])
-        exchanges[-1].append(item)
-    return None if unanswered else exchanges
-
-
-def _same(these: list[Item], those: list[Item]) -> bool:
-    return len(these) == len(those) and all(a is b for a, b in zip(these, those, strict=True))
-
-
-def _pair(items: list[Item]) -> tuple[list[_Step], list[tuple[int, Tool]]]:
-    """Ids repeat in a conversation, so a result goes to the latest step that waits for it."""
-    steps: list[_Step] = []
-    orphans: list[tuple[int, Tool]] = []
-    waiting: dict[str | None, list[tuple[_Step, int]]] = defaultdict(list)
-    step = None  # the step that a model message would now join
-    last_user = last_break = -1  # a break is anything but results
-
-    for index, item in enumerate(items):
-        if item.kind != "results":
-            last_break = index
-            if item.kind == "user":
-                last_user = index
-            if step and item.kind == "model" and step.pairing.joins_neighbours:
-                step.end = index
+    def add(self, items: list[Item], first: int, is_newest: bool) -> None:
+        positions: Sequence[int] = range(first, first + len(items))
+        if any(map(attrgetter("untidy"), items)):
+            items, positions = tidying.tidy(items, positions, self._dialect)
+        blocks, earlier = self.blocks, len(self.blocks)
+        for start, stop, orderly in steps.divide(items, is_newest):
+            run = items[start:stop]
+            if not orderly:
+                is_last = is_newest and stop == len(items)
+                if not (run := self._mended(run, positions[start:stop], is_last)):
+                    continue
+            lead = run[0]
+            if lead.kind == "user":
+                blocks.append(Block(positions[start], run, True))
+            elif lead.kind == "model" and not lead.follows:
+                blocks.append(Block(positions[start], run, False))
+            elif len(blocks) > earlier and _belongs(lead, blocks[-1]):
+                blocks[-1].items += run
             else:
-                step = None
-            if item.calls and item.pairing:
-                if step is None or step.pairing is not item.pairing:
-                    step = _Step(item.pairing, index)
-                    steps.append(step)
-                for call in item.calls:
-                    waiting[call.name or call.id].append((step, len(step.calls)))
-                    step.calls.append(call)
-            continue
+                blocks.append(Block(positions[start], run, False))
+        if is_newest and items and blocks:
+            self._end_on_user(items[-1])
+        if self._dialect.after_results:
+            self._part_results_from_users(earlier)
 
-        step = None
-        leading, more = _layout(item)
-        for result in item.results:
-            found = _take(waiting[result.name or result.id], result, item.pairing)
-            if found is None:
-                orphans.append((index, result))
-                continue
-            asked, number = found
-            asked.answers[number] = (index, result)
-            if not leading or (last_break if asked.pairing.adjacent else last_user) > asked.end:
-                asked.displaced = True
-        if more:
-            last_break = index
-    return steps, orphans
+    def _end_on_user(self, last: Item) -> None:
+        """Where a user message of nothing but a stray result was left out."""
+        if last.results and last.format.results_key and self.blocks[-1].items[-1].kind == "model":
+            self.blocks[-1].items += tidying.user_message(tidying.NOTHING_SAID, last.format)
 
+    def _part_results_from_users(self, first: int) -> None:
+        last: tuple[Block, Item] | None = None
+        for block in self.blocks[first:]:
+            items, block.items = block.items, []
+            for item in items:
+                if last and last[1].results and item.kind == "user":
+                    last[0].items += new_items([self._dialect.after_results])
+                block.items.append(item)
+                last = block, item
 
-def _layout(item: Item) -> tuple[bool, bool]:
-    """Whether a message's results come first, where that matters, and whether it holds more."""
-    if item.pairing is not anthropic.PAIRING:
-        return True, False
-    blocks = item.message["content"]
-    leading = blocks[len(item.results) - 1] is item.results[-1].body
-    return leading, len(blocks) > len(item.results)
+    def _mended(self, run: list[Item], positions: Sequence[int], is_last: bool) -> list[Item]:
+        if self._target is None and not all(
+            item.format.repaired for item in run if item.uses_tools
+        ):
+            return run
+        calls = [(n, call) for n, item in enumerate(run) for call in item.calls]
+        waiting: list[tuple[int, Tool]] = []
+        answers: dict[tuple[int, Tool], tuple[int, Tool]] = {}
+        updates: list[tuple[int, Tool]] = []  # for calls that earlier results left open
+        late: list[Item] = []
+        is_sound = True
+        for n, item in enumerate(run):
+            waiting += [(n, call) for call in item.calls]
+            for nth, result in enumerate(item.results):
+                if call := steps.take(waiting, result):
+                    answers[call] = n, result
+                    is_sound &= _suits(result, call[1])
+                elif self._is_native(item) and (call := steps.take(self._running, result)):
+                    updates.append((n, result))
+                else:
+                    late += self._with_its_call(item, result, (positions[n], nth))
+                    is_sound = False
+                if call and result.runs_on:
+                    self._running.append(call)
 
+        repeats = _repeats(calls)
+        # A program that has called a tool is paused, and its output can only come in the reply.
+        is_paused = is_last and any(item.follows and item.calls for item in run)
+        missing = []
+        for each in waiting:
+            item = run[each[0]]
+            if each[1].runs_on and self._is_native(item):
+                self._running.append(each)
+            elif each not in repeats and (item.follows or not is_paused or self._target):
+                missing.append(each)
+        if is_sound and not missing and not repeats and _is_in_order(run, self._is_native(run[0])):
+            return run
+        return _rebuilt(run, calls, answers, updates, missing, repeats, late)
 
-def _take(
-    waiting: list[tuple[_Step, int]], result: Tool, pairing: Pairing | None
-) -> tuple[_Step, int] | None:
-    chosen = None
-    for at in range(len(waiting) - 1, -1, -1):
-        step, number = waiting[at]
-        if chosen is not None and step is not waiting[chosen][0]:
-            break
-        call_id = step.calls[number].id
-        if step.pairing is pairing and (not call_id or not result.id or call_id == result.id):
-            chosen = at
-    return None if chosen is None else waiting.pop(chosen)
+    def _is_native(self, item: Item) -> bool:
+        return self._target is None or self._target.name in item.fits
 
-
-def _mend(
-    items: list[Item], broken: list[_Step], orphans: list[tuple[int, Tool]]
-) -> tuple[list[Item], set[int]]:
-    """The items with every result beside its call, and the positions at which a call is open."""
-    taken: dict[int, set[int]] = defaultdict(set)
-    for index, result in [*orphans, *(a for step in broken for a in step.answers.values())]:
-        taken[index].add(id(result.body))
-    ending = {step.end: step for step in broken}
-    last_spoke = max((n for n, item in enumerate(items) if item.kind == "model"), default=-1)
-
-    mended: list[Item] = []
-    inside: set[int] = set()
-    open_until = answered_at = -1
-    for index, item in enumerate(items):
-        if index <= open_until:
-            inside.add(item.position)
-        if index < answered_at and item.signed and index != last_spoke:
-            # It was signed while a stand-in stood where the late result now is.
-            kept = without_thinking([item], item.position + 1)
-        else:
-            kept = [item]
-        mended += _remainder(item, taken[index]) if index in taken else kept
-        if step := ending.get(index):
-            mended += _answers(step, items)
-            answered_at = max([answered_at, *(at for at, _ in step.answers.values())])
-            # A call may still be running until the model has gone on without it.
-            running = index == last_spoke and len(step.answers) < len(step.calls)
-            open_until = len(items) if running else answered_at
-    return mended, inside
-
-
-def _remainder(item: Item, taken: set[int]) -> list[Item]:
-    key = item.pairing and item.pairing.pieces
-    pieces = [piece for piece in item.message[key] if id(piece) not in taken] if key else []
-    if not key or not pieces:
+    def _with_its_call(self, item: Item, result: Tool, stray: Stray) -> list[Item]:
+        if stray not in self._calls:
+            self.unknown[stray] = item
+        elif asker := self._calls[stray]:
+            for call in asker.calls:
+                if result.answers(call):
+                    if result.runs_on:
+                        self._running.append((0, call))
+                    return _pair(asker, call, item, result)
         return []
-    rest = formats.read({**item.message, key: pieces})
-    rest.position = item.position
-    return [rest]
 
 
-def _answers(step: _Step, items: list[Item]) -> list[Item]:
-    answers = []
-    for number, call in enumerate(step.calls):
-        index, result = step.answers.get(number, (step.end, None))
-        body = result.body if result else step.pairing.interrupted(call.body)
-        answers.append(Item(body, "results", step.pairing, position=items[index].position))
-    if step.pairing.pieces is None:
-        return answers
-    message = {"role": "user", step.pairing.pieces: [answer.message for answer in answers]}
-    position = max(answer.position for answer in answers)
-    return [Item(message, "results", step.pairing, position=position)]
+def _belongs(item: Item, block: Block) -> bool:
+    """Whether what is no step of its own goes with this block."""
+    if item.kind == "system":
+        return not all(each.kind == "system" for each in block.items[-3:])
+    return not block.opens and (item.kind != "results" or not item.format.repaired)
 
 
-def _divide(items: list[Item], inside: set[int]) -> list[list[Item]]:
-    exchanges: list[list[Item]] = [[]]
-    for item in items:
-        if item.kind == "user" and item.position not in inside:
-            exchanges.append([item])
+def _suits(result: Tool, call: Tool) -> bool:
+    """Whether the call's provider takes this result as it is."""
+    if call.format is formats.OLLAMA or not call.format.repaired:
+        return result.format in (call.format, formats.CHAT)
+    return result.format.name == call.format.name
+
+
+def _repeats(calls: list[tuple[int, Tool]]) -> list[tuple[int, Tool]]:
+    seen: set[str | None] = set()
+    found = []
+    for each in calls:
+        if each[1].id and each[1].id in seen and each[1].format.unique_call_ids:
+            found.append(each)
+        seen.add(each[1].id)
+    return found
+
+
+def _is_in_order(run: list[Item], is_native: bool) -> bool:
+    answering = [n for n, item in enumerate(run) if item.results]
+    if not answering:
+        return True
+    format_, last = run[answering[0]].format, answering[-1]
+    if is_native and not format_.results_adjacent:
+        return all(item.kind != "user" for item in run[:last])
+    if any(item.kind == "model" for item in run[answering[0] :]):
+        return False
+    if format_.results_together and len(answering) > 1:
+        return False
+    if format_.results_first and not (
+        run[last].results_lead and not any(item.has_more for item in run[:last])
+    ):
+        return False
+    return all(item.kind in ("model", "results") for item in run[:last])
+
+
+def _rebuilt(
+    run: list[Item],
+    calls: list[tuple[int, Tool]],
+    answers: dict[tuple[int, Tool], tuple[int, Tool]],
+    updates: list[tuple[int, Tool]],
+    missing: list[tuple[int, Tool]],
+    repeats: list[tuple[int, Tool]],
+    late: list[Item],
+) -> list[Item]:
+    """The model's messages, their results, results that came late, and all else."""
+    results: list[Item] = []
+    again: list[Item] = []
+    for each in calls:
+        asker, call = run[each[0]], each[1]
+        if each in answers:
+            answer, result = run[answers[each][0]], answers[each][1]
+            if each not in repeats:
+                results += _answer(asker, call, answer, result)
+            elif _answer(asker, call, answer, result)[0].key not in [r.key for r in results]:
+                again += _pair(asker, call, answer, result)  # across steps, an id may repeat
+        elif each in missing:
+            results += _stand_in([asker], call.part)
+    for n, result in updates:
+        results += tidying.only([run[n]], frozenset([result.part]))
+    if results and (key := results[0].format.results_key):
+        results = list(tidying.joined(results, key))
+
+    said: list[Item] = []
+    others: list[Item] = []
+    for n, item in enumerate(run):
+        if item.kind == "model":
+            said += tidying.without([item], frozenset(c.part for at, c in repeats if at == n))
+        elif item.results:
+            if item.has_more:
+                others += tidying.without([item], frozenset(r.part for r in item.results))
+        elif item.kind == "other" and any(each.kind == "model" for each in run[n:]):
+            said.append(item)
         else:
-            exchanges[-1].append(item)
-    return exchanges
+            others.append(item)
+    return said + results + again + late + others
+
+
+def _answer(asker: Item, call: Tool, answer: Item, result: Tool) -> Sequence[Item]:
+    if _suits(result, call) or not isinstance(call.format, ProviderFormat):
+        return tidying.only([answer], frozenset([result.part]))
+    return translation.as_answer([answer], result.part, call)
+
+
+def _pair(asker: Item, call: Tool, answer: Item, result: Tool) -> list[Item]:
+    """A step of one call and its result, which can stand anywhere."""
+    alone = tidying.only([asker], frozenset([call.part]))
+    return [*tidying.detached(alone), *_answer(asker, call, answer, result)] if alone else []
+
+
+@remembered
+def _stand_in(items: Sequence[Item], part: int) -> Sequence[Item]:
+    message, reading = items[0].open()
+    call = reading.parts[part]
+    text = RUNNING if call.outcome == "running" else INTERRUPTED
+    return new_items([reading.format.stand_in(call, found_at(message, call.path), text)])

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from enum import Enum
 from typing import Any
 
-_SDKS = ("openai.", "anthropic.", "google.genai.")
+_SDKS = ("openai.", "anthropic.", "google.genai.", "litellm.", "ollama.")
 _DEEPEST = 100  # no SDK object is deeper, and the codec names what is too deep
 _PIECES = (None, "function", "custom", "output_text", "refusal")
 
@@ -18,6 +18,8 @@ _OUTPUT_ONLY = frozenset({"parsed", "parsed_arguments", "parsed_output", "create
 def reduce(message: Any) -> Any:
     """`message` with each SDK object in it as plain data. Anything else is left as it is."""
     plain = _reduce(message, 0, {})
+    if is_reply(plain):
+        plain = _reduce(_message_in(plain), 0, {})
     if type(plain) is dict and type(message) is not dict and not plain.keys() & {"role", "parts"}:
         module = type(message).__module__
         if module.startswith("anthropic.") or plain.get("type") in _PIECES:
@@ -25,6 +27,31 @@ def reduce(message: Any) -> Any:
                 f"A {type(message).__name__} is part of a message. Append the whole message."
             )
     return plain
+
+
+def is_reply(message: Any) -> bool:
+    """Whether this is a provider's whole reply as a dict, which is how boto3 gives one."""
+    if type(message) is not dict or "role" in message:
+        return False
+    if "stopReason" in message or "ResponseMetadata" in message:
+        return "output" in message or "stream" in message
+    return ("done" in message and "message" in message) or (
+        str(message.get("object")).startswith("chat.completion") and "choices" in message
+    )
+
+
+def _message_in(reply: dict[str, Any]) -> Any:
+    if (
+        "stream" in reply
+        or reply.get("done") is False
+        or reply.get("object") == "chat.completion.chunk"
+    ):
+        raise TypeError("This is a piece of a stream. Append the finished message.")
+    holder = reply.get("output") or (_as_input(reply) if "choices" in reply else reply)
+    message = holder.get("message") if isinstance(holder, dict) else None
+    if not isinstance(message, dict):
+        raise TypeError("This reply holds no message. Its provider may have blocked it.")
+    return message
 
 
 def _reduce(value: Any, depth: int, seen: dict[int, tuple[Any, Any]]) -> Any:
@@ -46,6 +73,8 @@ def _plain(value: Any, reduced: Callable[[Any], Any]) -> Any:
         return value
     if isinstance(value, Enum):
         return value.value
+    if type(value).__module__.startswith("ollama.") and type(value).__name__ == "Image":
+        return value.model_dump()  # its client's own way from a path or bytes to base64
     return reduced(_as_input(_fields(value))) if hasattr(type(value), "model_fields") else value
 
 
@@ -55,7 +84,9 @@ def _fields(model: Any) -> dict[str, Any]:
     aliased = not any(base.__module__.startswith("google.") for base in type(model).__mro__)
     hidden = _OUTPUT_ONLY.union(getattr(model, "__api_exclude__", ()))
     fields = {}
-    for name, value in model:
+    for name, value in {**vars(model), **(model.__pydantic_extra__ or {})}.items():
+        if name.startswith("_") or (name not in declared and name in vars(model) and not value):
+            continue
         field = declared.get(name)
         if name in hidden or (value is None and not (field and field.is_required())):
             continue
@@ -66,6 +97,10 @@ def _fields(model: Any) -> dict[str, Any]:
 def _as_input(fields: dict[str, Any]) -> Any:
     if fields.get("object") == "response":
         raise TypeError("A Response holds several items. Use history.extend(response.output).")
+    if "steps" in fields and "status" in fields:
+        raise TypeError(
+            "An Interaction holds several steps. Use history.extend(interaction.steps)."
+        )
     for name in ("choices", "candidates"):
         if name in fields:
             if len(fields[name]) != 1:
@@ -82,6 +117,10 @@ def _as_input(fields: dict[str, Any]) -> Any:
         return {"role": fields.get("role", "assistant"), "content": fields.get("content") or []}
     if fields.get("role") == "assistant" and "type" not in fields:  # OpenAI Chat
         fields.pop("annotations", None)
+        for name in ("provider_specific_fields", "images", "thinking_blocks"):  # LiteLLM's
+            extra = fields.get(name)
+            if not (any(extra.values()) if isinstance(extra, dict) else extra):
+                fields.pop(name, None)
         if not fields.get("tool_calls"):
             fields.pop("tool_calls", None)
         if "audio" in fields:

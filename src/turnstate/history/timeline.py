@@ -6,9 +6,17 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol, Self
 
 from turnstate.errors import BranchError, ReadOnlyError
-from turnstate.format.codec import decode
-from turnstate.history import formats
-from turnstate.history.notes import NAMES, PROVIDED, STARTS, SUMMARY, Starts, after_removal
+from turnstate.history import landmarks
+from turnstate.history.item import items_of
+from turnstate.history.notes import (
+    LANDMARKS,
+    NAMES,
+    PROVIDED,
+    STARTS,
+    SUMMARY,
+    Starts,
+    after_removal,
+)
 
 Role = Literal["turn", "branch", "snapshot"]
 
@@ -68,15 +76,21 @@ class Timeline:
         return await stored.read(start, min(stop, kept)) + added
 
     def append(self, raw: bytes) -> None:
-        self._require_writable()
-        with self._lock:
-            self._added.append(raw)
+        self.extend([raw])
 
     def extend(self, raws: Sequence[bytes]) -> None:
         """In one step, as `truncate` is, so that a save in another thread never gets a part."""
         self._require_writable()
         with self._lock:
-            self._added += raws
+            self._add(raws)
+
+    def _add(self, raws: Sequence[bytes]) -> None:
+        note = self.note(LANDMARKS)
+        if (
+            marked := landmarks.after_adding(note, raws, self._kept + len(self._added))
+        ) is not note:
+            self.set_note(LANDMARKS, marked, quiet=True)
+        self._added += raws
 
     def truncate(self, length: int) -> None:
         with self._lock:
@@ -135,6 +149,7 @@ class Timeline:
         if positions:  # notes made meanwhile go by the old positions
             self._pending.clear()
             self._loud.clear()
+            self.set_note(LANDMARKS, None, quiet=True)  # it lacks what was added meanwhile
 
     def branch(self) -> "Timeline":
         branch = Timeline(self._stored, self.notes(), self._lock, "branch")
@@ -149,7 +164,7 @@ class Timeline:
             and self._added == branch._added[:inherited]
             and self.note(SUMMARY) == branch.note(SUMMARY)
         )
-        self._added += (added := branch._added[inherited:])
+        self._add(added := branch._added[inherited:])
         starts = ours = Starts.load(self.note(STARTS))
         if in_place:
             if STARTS in branch._pending:
@@ -157,7 +172,7 @@ class Timeline:
                 starts = ours.joined(at_fork, Starts.load(branch.note(STARTS)))
             if PROVIDED in branch._pending:
                 self.set_note(PROVIDED, branch.note(PROVIDED), quiet=True)
-        elif any(formats.read(decode(raw)).signed for raw in added):
+        elif any(item.signed for item in items_of(added)):
             starts = ours.with_stale(len(self))  # it now follows messages that it did not see
         if starts != ours:
             self.set_note(STARTS, starts.dump(), quiet=True)

@@ -6,10 +6,12 @@ benchmarks/tokens.py measures it against real ones.
 import string
 from typing import Any
 
-from turnstate.history.formats.item import plain_text
+from turnstate.history import formats
+from turnstate.history.formats.format import Reading
+from turnstate.history.media_tokens import PER_MEDIUM, medium_tokens
+from turnstate.history.tree import Edit, edited
 
 PER_MESSAGE = 4
-PER_MEDIUM = 1600  # about a full-size picture; long audio and documents cost more
 
 # What a byte of UTF-8 costs, in eighths of a token. Letters that are rare in English cost more,
 # which is what lifts other languages, ids and hashes.
@@ -28,31 +30,34 @@ _COST = {byte: eighths for group, eighths in _EIGHTHS for byte in group}
 # Each byte becomes one with that many bits set, so that counting bits adds the costs in C.
 _AS_BITS = bytes((1 << _COST[byte]) - 1 for byte in range(256))
 
-_MEDIA_TYPES = frozenset(
-    {"image", "image_url", "input_image", "input_audio", "file", "input_file"}
-    | {"computer_screenshot", "image_generation_call", "base64", "binary"}
-)
-_MEDIA_FIELDS = frozenset(
-    {"image_url", "source", "data", "result", "input_audio", "file", "file_id", "base64", "url"}
-)
-_MEDIA_PARTS = frozenset({"inline_data", "inlineData", "file_data", "fileData"})
 # Sealed reasoning, which the provider opens and counts as the text that it was.
-_SEALED = frozenset({"signature", "encrypted_content", "thoughtSignature", "thought_signature"})
+_SEALED = frozenset(
+    {"signature", "encrypted_content", "thoughtSignature", "thought_signature", "redactedContent"}
+)
 _FRAMING = frozenset({"role", "content", "parts", "type", "text"})
 
 
 def estimate_tokens(message: Any) -> int:
     """About how many tokens a message takes, and seldom fewer than it does."""
-    text = plain_text(message)
-    if text is not None and not text.startswith("data:"):
-        text, other = message["role"] + text, 0
-    else:
-        texts: list[str] = []
-        other = _gather(message, texts)
-        text = "".join(texts)
-    raw = text.encode("utf-8", "surrogatepass")
+    return tokens_of(message, formats.read(message))
+
+
+def tokens_of(message: Any, reading: Reading) -> int:
+    """Media by what they are, and all else by its text, whether or not its shape is known."""
+    tokens, texts = PER_MESSAGE, []
+    media: list[Edit] = []
+    for part in reading.parts:
+        for each in part.media or (part,):
+            if each.medium:
+                media.append((each.path, None))
+                if (words := each.medium.words()) is None:
+                    tokens += medium_tokens(each.medium)
+                else:
+                    texts.append(words)
+    tokens += _gather(edited(message, media) if media else message, texts)
+    raw = "".join(texts).encode("utf-8", "surrogatepass")
     eighths = int.from_bytes(raw.translate(_AS_BITS)).bit_count()
-    return PER_MESSAGE + other + (eighths + 7) // 8
+    return tokens + (eighths + 7) // 8
 
 
 def _gather(value: Any, texts: list[str]) -> int:
@@ -75,15 +80,12 @@ def _gather(value: Any, texts: list[str]) -> int:
 
 
 def _gather_fields(fields: dict[Any, Any], texts: list[str]) -> int:
-    type_ = fields.get("type") or fields.get("kind")
-    is_medium = isinstance(type_, str) and type_ in _MEDIA_TYPES
+    is_sealed = fields.get("type") == "redacted_thinking"
     tokens = 0
     for key, value in fields.items():
         if key in _FRAMING:
             tokens += _gather(value, texts)
-        elif value and (key in _MEDIA_PARTS or (is_medium and key in _MEDIA_FIELDS)):
-            tokens += PER_MEDIUM
-        elif isinstance(value, str | bytes) and (key in _SEALED or type_ == "redacted_thinking"):
+        elif (is_sealed or key in _SEALED) and isinstance(value, str | bytes):
             tokens += len(value) // 4
         else:
             tokens += 2 + _gather(key, texts) + _gather(value, texts)

@@ -1,170 +1,340 @@
-"""Chooses the messages to send to a model: within a budget, from a start that stays put."""
+"""Chooses the messages to send to a model: within a budget, and changed as seldom as it can be.
 
+A budget's `Start` says which messages its window holds and how they are shortened. Each window is
+made from that note. If it does not fit, the note is changed and the window is made again.
+"""
+
+from collections.abc import Hashable, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
-from turnstate.history import formats
-from turnstate.history.budget import Budget, first_with_room
-from turnstate.history.formats.item import Item
-from turnstate.history.notes import STARTS, Start, Starts, Summary
-from turnstate.history.reader import Reader, Stretch
-from turnstate.history.repair import without_thinking
-from turnstate.history.shortcut import extend_last_window
+from turnstate.history import formats, request, stretch, tidying
+from turnstate.history.budget import Budget, Scale
+from turnstate.history.fitting import Fitting
+from turnstate.history.formats.format import Format
+from turnstate.history.item import Item
+from turnstate.history.notes import STARTS, SUMMARY, Start, Starts, Summary
+from turnstate.history.reader import Reader
+from turnstate.history.repair import Block
+from turnstate.history.shortening import Cut, shortened
+from turnstate.history.stretch import Run, Stretch
+from turnstate.history.translation import SUMMARY_LABEL, translated
+
+OPENING = "[The conversation starts here.]"
+_SEEN_STEP = 32
+_SIGNED = attrgetter("signed")
 
 
 class Window(NamedTuple):
-    front: list[Item]  # the leading system messages and the summary
-    body: list[Item]  # repaired
-    stored: list[Item]  # the same stretch before repair
+    front: list[Item]  # the system messages, what is in force, and the summary
+    body: list[tuple[int, Sequence[Item]]]  # each block's position, and what is shown of it
+    dialect: Format
+
+    def items(self) -> list[Item]:
+        return self.front + [item for _, items in self.body for item in items]
+
+    def finished(self) -> list[Item]:
+        return request.finished(self.items(), self.dialect)
+
+    def messages(self) -> list[Any]:
+        return request.messages_of(self.finished(), self.dialect)
 
 
-async def build_window(reader: Reader, budget: Budget) -> list[Any]:
-    messages = await extend_last_window(reader, budget)
-    if messages is None:
-        window = await choose_window(reader, budget)
-        messages = [item.message for item in window.front + window.body]
-    return messages
+class _Draft(NamedTuple):
+    window: Window
+    start: Start
+    blocks: list[Block]
+    scale: Scale
+    is_partial: bool  # it was over the budget before the start was reached
+    loop: int | None  # the index of the block that opens a tool loop under signed thinking
+    stale: int
 
 
 async def choose_window(reader: Reader, budget: Budget) -> Window:
-    """Work a window out in full, and note its start."""
     lead = await reader.lead()
-    summary = await reader.shown_summary(lead)
-    choice = _Choice(reader, budget, lead, summary)
-    return await choice.stay() or await choice.move()
+    starts = Starts.load(reader.note(STARTS))
+    summary = await shown_summary(reader, lead, starts.of(budget.name))
+    return await _Choice(reader, budget, lead, summary, starts).choose()
+
+
+async def shown_summary(reader: Reader, lead: list[Item], last: Start | None) -> Summary | None:
+    """A summary that came during a tool loop under signed thinking shows once that has ended."""
+    summary = Summary.load(reader.note(SUMMARY))
+    if summary and summary.waits and not (last and last.covered == summary.covers):
+        loop = await loop_start(reader, lead)
+        if loop is not None and loop < summary.made_at:
+            return summary.earlier
+    return summary
+
+
+async def loop_start(reader: Reader, lead: list[Item]) -> int | None:
+    """Where the newest exchange starts, if it ends in an open tool loop with signed thinking."""
+    newest = await stretch.newest_exchange(reader, lead)
+    return None if newest.signed_loop(None) is None else newest.blocks[0].position
 
 
 class _Choice:
     def __init__(
-        self, reader: Reader, budget: Budget, lead: list[Item], summary: Summary | None
+        self,
+        reader: Reader,
+        budget: Budget,
+        lead: list[Item],
+        summary: Summary | None,
+        starts: Starts,
     ) -> None:
-        self.reader = reader
-        self.budget = budget
-        self.lead = lead
-        self.summary = summary
+        self.reader, self.budget, self.target = reader, budget, budget.target
+        self.lead, self.summary, self.starts = lead, summary, starts
         self.covered = summary.covers if summary else 0
         self.floor = self.covered or len(lead)
-        self.starts = Starts.load(reader.note(STARTS))
-        self.last = self.starts.of(budget.name)
-        self._tokens: dict[int, tuple[Any, int]] = {}
+        self.gaps: list[list[int]] = []
+        if summary and summary.asked is not None:
+            self.floor, self.gaps = summary.asked, [[summary.asked + 1, summary.covers]]
+        self._counts: dict[Hashable, int] = {}
+        self._tail: list[Item] = []  # the last messages, as far back as they have been read
 
-    async def stay(self) -> Window | None:
-        """The window from the start that is in use, if it fits or may not move."""
-        last = self.last
-        if last is None or last.covered != self.covered:
-            if await self.reader.loop_start(self.lead) is None:
-                return None
-            # The loop's thinking was signed under the window that was handed out last.
-            usable = [start for start in self.starts.recent if start.covered == self.covered]
-            if not usable and self.starts.first_move is not None and not self.summary:
-                return None
-            last = usable[0] if usable else Start("", self.floor, self.covered, 0, 0)
-        position = max(last.position, self.floor)
-        if position >= self.reader.length:
-            return None
+    async def choose(self) -> Window:
+        last = self.starts.of(self.budget.name)
+        draft = None
+        if last and last.covered == self.covered:
+            draft = await self._draft(last)
+        if draft is None or not self._is_sound(draft):
+            draft = await self._draft(await self._first_start())
+        while draft.is_partial or draft.scale.share(draft.window.items()) > 1:
+            if (start := self._fitted(draft)) is None:
+                break
+            draft = await self._draft(start, at_once=True)
+        self._note(draft.start, last)
+        return draft.window
 
-        def too_much(stretch: Stretch) -> bool:
-            return not stretch.in_signed_loop and not self._fits(stretch, last.stale, False)
+    def _is_sound(self, draft: _Draft) -> bool:
+        """Not if its start was set on a request that was then not stored."""
+        start = draft.start
+        if start.moved_at > self.reader.length:
+            return False
+        if draft.is_partial or start.position <= self.floor:
+            return True
+        return bool(draft.blocks) and (draft.blocks[0].opens or bool(start.gaps))
 
-        stretch = await self.reader.back(position, self.lead, too_much)
-        if stretch.items[0].position > position:
-            return None
-        whole = position == self.floor
-        if not whole and (stretch.opening or not stretch.exchanges):
-            return None  # it was set on a request that was then not stored
-        if not stretch.in_signed_loop and not self._fits(stretch, last.stale, whole):
-            return None
-        return self._settle(stretch, whole, last.stale, last.moved_at)
-
-    async def move(self) -> Window:
-        """The whole history if it fits. Else as many exchanges as leave about a quarter free."""
-        length, starts = self.reader.length, self.starts
-        # Thinking may have been signed under a trimmed window, and then fits no other.
+    async def _first_start(self) -> Start:
+        """The whole history, unless a loop's thinking was signed under another window."""
+        starts, length = self.starts, self.reader.length
+        whole = Start(self.budget.name, self.floor, self.covered, 0, 0, self.gaps)
+        usable = [start for start in starts.recent if start.covered == self.covered]
         trimmed = starts.first_move is not None and starts.first_move < length
-        stale = length if trimmed and not self.summary else 0
-        if self.summary and any(s.covered == self.covered < s.position for s in starts.recent):
-            stale = length
+        if not trimmed and not self.summary:
+            return whole
+        if (loop := await loop_start(self.reader, self.lead)) is not None:
+            if usable and usable[0].moved_at <= length:
+                return usable[0]._replace(budget=self.budget.name)
+            return whole if self.summary else whole._replace(position=loop, stale=loop)
+        if self.summary and not self.summary.waits and not any(s.moved_at for s in usable):
+            return whole
+        return whole._replace(stale=length)  # it may have been signed under a trimmed window
 
-        stretch = await self.reader.back(
-            self.floor, self.lead, lambda stretch: not self._fits(stretch, stale, False)
+    async def _draft(self, start: Start, *, at_once: bool = False) -> _Draft:
+        """The window that this start gives, or enough of its end to know that it cannot fit."""
+        reader, runs = self.reader, []
+        first = max(start.position, self.floor)
+        for gap, after in start.gaps:
+            if first < gap:
+                runs.append((first, await reader.items(first, gap)))
+            first = after
+        wanted = max(reader.length - first, 0)
+        expected = wanted if at_once else start.seen + 2 * _SEEN_STEP - first if start.seen else 0
+        while True:
+            if len(self._tail) < wanted:
+                more = expected - len(self._tail)
+                self._tail = await stretch.more_of(reader, self._tail, first, more)
+            if len(self._tail) >= wanted:
+                tail = self._tail[len(self._tail) - wanted :]
+                return await self._drafted(start, [*runs, (first, tail)], False)
+            skipped = stretch.from_a_known_step(self._tail)
+            run = reader.length - len(self._tail) + skipped, self._tail[skipped:]
+            if Scale(self.budget, formats.PLAIN, self._counts).share(run[1]) > 1:
+                draft = await self._drafted(start, [run], True)
+                if self._suffices(draft):
+                    return draft
+
+    def _suffices(self, draft: _Draft) -> bool:
+        """Whether it is too large, and has the newest exchange and the question before it."""
+        newest = max((n for n, block in enumerate(draft.blocks) if block.opens), default=0)
+        earlier = draft.blocks[:newest]
+        has_question = any(not block.opens for block in earlier) or len(earlier) > _SEEN_STEP
+        is_over = draft.scale.share(draft.window.items()) > 1
+        return draft.loop is None and has_question and is_over
+
+    async def _drafted(self, start: Start, runs: list[Run], is_partial: bool) -> _Draft:
+        in_force = await self._in_force(start, runs) if not is_partial else []
+        dialect = stretch.dialect_of(
+            [self.lead, [item for _, item in in_force], *[items for _, items in runs]],
+            self.target,
+            bool(self.lead),
+            start.dialect,
         )
-        whole = not stretch.items or stretch.items[0].position == self.floor
-        if whole and (self._fits(stretch, stale, True) or len(stretch.exchanges) < 2):
-            return self._settle(stretch, True, stale, 0)
+        found = await Stretch.of(self.reader, runs, dialect, self.target)
+        blocks = found.blocks
+        if is_partial:
+            del blocks[: next((n for n, block in enumerate(blocks) if block.opens), len(blocks))]
+        front = self._front(in_force, runs[0][0], dialect)
+        if blocks and not blocks[0].opens and dialect.model_may_open != "always":
+            front += self._open_on_a_user(front, blocks, dialect)
 
-        front = self._front(stretch)
-        messages, tokens = len(front), self._count(front)
-        cuts = []
-        for exchange in reversed(stretch.exchanges[1:] if whole else stretch.exchanges):
-            items = without_thinking(exchange, length)
-            messages, tokens = messages + len(items), tokens + self._count(items)
-            cuts.append((self.budget.share(messages, tokens), exchange[0].position))
-        position = first_with_room(reversed(cuts))
-        items = [item for item in stretch.items if item.position >= position]
-        return self._settle(Stretch.of(items, self.lead), False, length, length)
+        loop, stale = None, 0
+        if any(any(map(_SIGNED, items)) for _, items in runs):
+            loop = found.signed_loop(self.target)
+            start, stale = self._staleness(start, None if loop is None else blocks[loop].position)
+        cuts = {position: Cut(*cut[:3]) for position, *cut in start.cuts}
+        body: list[tuple[int, Sequence[Item]]]
+        if stale or cuts or self.target:
+            body = [(b.position, self._show(b, cuts.get(b.position), stale)) for b in blocks]
+        else:
+            body = [(block.position, block.items) for block in blocks]
+        if between := [each for each in in_force if not _comes_first(each, runs[0][0])]:
+            body += [(position, self._translated([item])) for position, item in between]
+            body.sort(key=lambda each: each[0])
+        if dialect is not formats.PLAIN and not self.target and start.dialect != dialect.name:
+            start = start._replace(dialect=dialect.name)
+        scale = Scale(self.budget, dialect, self._counts)
+        return _Draft(Window(front, body, dialect), start, blocks, scale, is_partial, loop, stale)
 
-    def _settle(self, stretch: Stretch, whole: bool, stale: int, moved_at: int) -> Window:
-        stale = self._stale(stretch, stale)
-        stale = max(
-            (i.position + 1 for i in stretch.items if i.signed and i.position < stale), default=0
-        )
-        front, body = self._front(stretch), self._body(stretch, stale, whole)
-        position = self.floor if whole else stretch.items[0].position
-        start = Start(self.budget.name, position, self.covered, moved_at, stale, len(self.lead))
-        if stretch.intact and stretch.exchanges and not stretch.opening:
-            checked = stretch.exchanges[-1][0].position
-            if checked < self.reader.stored:
-                older = front + [item for item in body if item.position < checked]
-                tokens = 0 if self.budget.count_tokens else self._count(older)
-                signed = any(item.signed for item in stretch.items)
-                start = start._replace(checked=checked, tokens=tokens, signed=signed)
+    def _staleness(self, start: Start, loop: int | None) -> tuple[Start, int]:
+        """The position before which thinking is left out. An open loop keeps its own."""
+        summarised = self.summary.made_at if self.summary else 0
+        due = max(start.owed, self.starts.stale, summarised)
+        if loop is None or due <= loop:
+            return start, max(start.stale, due)
+        # What is signed after thinking that will go must go with it.
+        return start._replace(owed=self.reader.length + 1), max(start.stale, loop)
 
-        first_move = self.starts.first_move
-        if first_move is None and not whole:
-            first_move = self.reader.length
-        starts = self.starts.using(start, first_move)
-        if starts != self.starts and self.reader.length:
-            self.reader.set_note(STARTS, starts.dump(), quiet=True)
-        return Window(front, body, without_thinking(stretch.items, stale))
+    async def _in_force(self, start: Start, runs: list[Run]) -> list[tuple[int, Item]]:
+        """What still holds of the messages that are left out."""
+        if runs[0][0] <= len(self.lead) and not start.gaps:
+            return []
+        latest = {
+            key: position
+            for position, key in await self.reader.in_force()
+            if len(self.lead) <= position < self.reader.length
+            and not any(first <= position < first + len(items) for first, items in runs)
+        }
+        return [
+            (position, item)
+            for position in sorted(latest.values())
+            for item in tidying.what_is_in_force(await self.reader.items(position, position + 1))
+        ]
 
-    def _stale(self, stretch: Stretch, stale: int) -> int:
-        """The position before which thinking is left out."""
-        stale = max(stale, self.starts.stale)
+    def _front(self, in_force: list[tuple[int, Item]], first: int, dialect: Format) -> list[Item]:
+        front = self.lead
+        if any(item.untidy for item in front):
+            front = [
+                e for item in front for e in tidying.tidied([item], dialect.takes_blanks, True)
+            ]
+        front = list(translated(front, self.target, True) if self.target and front else front)
+        for item in [each[1] for each in in_force if _comes_first(each, first)]:
+            # A compaction stands for all before it, so a prompt in a user's message must follow it.
+            is_first = item.kind == "model" and any(each.kind == "user" for each in front)
+            shown = list(self._translated([item]))
+            front = shown + front if is_first and shown == [item] else front + shown
         if self.summary:
-            came = self.summary.made_at
-            if self.summary.waits:  # it came into view with the next exchange
-                starts = (exchange[0].position for exchange in stretch.exchanges)
-                came = next((start for start in starts if start >= came), self.reader.length)
-            stale = max(stale, came)
-        if stretch.in_signed_loop:
-            return min(stale, stretch.exchanges[-1][0].position)
-        return stale
+            front += self._translated(
+                tidying.user_message(SUMMARY_LABEL + self.summary.text, dialect)
+            )
+        return front
 
-    def _front(self, stretch: Stretch) -> list[Item]:
-        if self.summary is None:
-            return self.lead
-        neighbour = next((item for item in stretch.items if item.kind != "system"), None)
-        message = formats.summary_message(self.summary.text, neighbour)
-        return [*self.lead, Item(message, "user", position=len(self.lead))]
+    def _open_on_a_user(
+        self, front: list[Item], blocks: list[Block], dialect: Format
+    ) -> list[Item]:
+        if any(item.kind == "user" for item in front):
+            return []
+        opening = next((n for n, block in enumerate(blocks) if block.opens), len(blocks))
+        spoken = [b for b in blocks[:opening] if any(item.kind == "model" for item in b.items)]
+        if not spoken or (
+            dialect.model_may_open == "with words" and not any(i.calls for i in spoken[0].items)
+        ):
+            return []
+        if dialect.model_may_open == "never" and opening < len(blocks):
+            blocks[:opening] = [block for block in blocks[:opening] if block not in spoken]
+            return []
+        return list(tidying.user_message(OPENING, dialect))
 
-    def _body(self, stretch: Stretch, stale: int, whole: bool) -> list[Item]:
-        body = stretch.opening if whole else []
-        # A request starts on a user message, unless a system prompt alone set the model to work.
-        if not self.summary and (stretch.exchanges or not self.lead):
-            body = [item for item in body if item.kind in ("system", "other")]
-        body = body + [item for exchange in stretch.exchanges for item in exchange]
-        return without_thinking(body, stale)
+    def _show(self, block: Block, cut: Cut | None, stale: int) -> Sequence[Item]:
+        items: Sequence[Item] = block.items
+        if block.position < stale and any(map(_SIGNED, items)):
+            items = tidying.without_thinking(items)
+        return self._translated(shortened(items, cut) if cut else items)
 
-    def _fits(self, stretch: Stretch, stale: int, whole: bool) -> bool:
-        items = self._front(stretch) + self._body(stretch, self._stale(stretch, stale), whole)
-        return self.budget.share(len(items), self._count(items)) <= 1
+    def _translated(self, items: Sequence[Item]) -> Sequence[Item]:
+        return translated(items, self.target, False) if self.target else items
 
-    def _count(self, items: list[Item]) -> int:
-        """Each message is counted once, as a real tokenizer is slow."""
-        if self.budget.max_tokens is None:
-            return 0
-        total = 0
-        for item in items:
-            if id(item.message) not in self._tokens:  # the entry keeps that id in use
-                self._tokens[id(item.message)] = item.message, self.budget.tokens([item.message])
-            total += self._tokens[id(item.message)][1]
-        return total
+    def _fitted(self, draft: _Draft) -> Start | None:
+        """A start that gives up more, if there is any more to give up."""
+        start, blocks, length = draft.start, draft.blocks, self.reader.length
+        if not blocks:
+            return None
+        # Whatever changes, the thinking after it no longer holds.
+        stale = length if draft.loop is None else draft.stale
+        cuts = {position: Cut(*cut[:3]) for position, *cut in start.cuts}
+        positions = {block.position for block in blocks}
+        fixed = [i for at, items in draft.window.body if at not in positions for i in items]
+        fitting = Fitting(
+            blocks,
+            {position: cut for position, cut in cuts.items() if position in positions},
+            draft.scale.size(draft.window.front + fixed),
+            draft.scale,
+            lambda block, cut: self._show(block, cut, stale),
+        )
+        if draft.loop is None:
+            fitting.fit()
+        else:
+            fitting.fit_after(max(n for n, b in enumerate(blocks) if any(map(_SIGNED, b.items))))
+
+        position, gaps = start.position, [list(gap) for gap in start.gaps]
+        kept = [n for n, block in enumerate(blocks) if block not in fitting.dropped]
+        if draft.is_partial or (kept[0] and blocks[kept[0]].opens):
+            position = blocks[kept[0]].position
+        gaps += [
+            [block.position, blocks[n + 1].position]
+            for n, block in enumerate(blocks)
+            if block in fitting.dropped
+        ]
+        fitted = start._replace(
+            position=position,
+            gaps=_merged([gap for gap in gaps if gap[0] >= position]),
+            cuts=[[at, *cut] for at, cut in sorted(fitting.cuts.items())],
+        )
+        is_same = (position, fitted.gaps, fitted.cuts) == (
+            start.position,
+            list(start.gaps),
+            list(start.cuts),
+        )
+        if draft.loop is not None:
+            return None if is_same else fitted._replace(moved_at=start.moved_at or 1)
+        loses_thinking = any(map(_SIGNED, draft.window.items()))
+        if is_same and not (loses_thinking and draft.stale < length):
+            return None
+        return fitted._replace(moved_at=length, stale=length)
+
+    def _note(self, start: Start, last: Start | None) -> None:
+        starts, length = self.starts, self.reader.length
+        seen = length - length % _SEEN_STEP
+        if start is last and start.seen == seen and starts.recent[0] is last:
+            return
+        first_move = starts.first_move
+        if first_move is None and start.moved_at:
+            first_move = length
+        if length:
+            note = starts.using(start._replace(seen=seen), first_move).dump()
+            self.reader.set_note(STARTS, note, quiet=True)
+
+
+def _comes_first(in_force: tuple[int, Item], first: int) -> bool:
+    return in_force[0] < first or "compaction" in (in_force[1].in_force or "")
+
+
+def _merged(gaps: list[list[int]]) -> list[list[int]]:
+    merged: list[list[int]] = []
+    for start, stop in sorted(gaps):
+        if merged and start <= merged[-1][1]:
+            merged[-1][1] = max(merged[-1][1], stop)
+        else:
+            merged.append([start, stop])
+    return merged

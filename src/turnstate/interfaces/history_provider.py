@@ -3,14 +3,15 @@
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from turnstate.format.codec import decode, encode
+from turnstate.format.codec import decode, decode_many, encode
 from turnstate.format.scalars import MarkedDict
-from turnstate.history.budget import Budget, CountTokens
+from turnstate.history.budget import MAX_BYTES, Budget, CountTokens, FormatName
 from turnstate.history.notes import PROVIDED, STARTS, Starts
 from turnstate.history.reader import Reader
-from turnstate.history.window import Window, choose_window
+from turnstate.history.request import messages_of
+from turnstate.history.window import Window, choose_window, loop_start
 from turnstate.turn.history import History, SyncHistory, encode_messages, require_several
 
 Filter = Callable[[list[Any]], list[Any]]
@@ -38,7 +39,7 @@ class ChatHistoryProvider:
     """
 
     # On the class, so that a subclass with a constructor of its own need not call ours.
-    _budget = Budget(None, None, None)
+    _budget = Budget()
     _provide_filter: Filter | None = None
     _store_request_filter: Filter | None = None
     _store_response_filter: Filter | None = None
@@ -48,12 +49,14 @@ class ChatHistoryProvider:
         *,
         max_messages: int | None = None,
         max_tokens: int | None = None,
+        max_bytes: int | None = MAX_BYTES,
         count_tokens: CountTokens | None = None,
+        format: FormatName | None = None,
         provide_filter: Filter | None = None,
         store_request_filter: Filter | None = None,
         store_response_filter: Filter | None = None,
     ) -> None:
-        self._budget = Budget(max_messages, max_tokens, count_tokens)
+        self._budget = Budget(max_messages, max_tokens, max_bytes, count_tokens, format)
         self._provide_filter = provide_filter
         self._store_request_filter = store_request_filter
         self._store_response_filter = store_response_filter
@@ -68,14 +71,17 @@ class ChatHistoryProvider:
 
     async def invoking_core(self, context: InvokingContext) -> list[Any]:
         request = _new(context.turn, context.request_messages)
-        provided = await self.provide_chat_history(InvokingContext(context.turn, request))
-        history = encode_messages(_filtered(self._provide_filter, provided))
-        window = await self._window_over(context.turn, history, encode_messages(request))
-        origin = _origin(context.turn)
-        return [
-            item.message if item.position >= len(history) else _marked(item.message, origin)
-            for item in window.front + window.body
-        ]
+        raws = encode_messages(request)
+        provide = getattr(self.provide_chat_history, "__func__", None)
+        if provide is ChatHistoryProvider.provide_chat_history and self._provide_filter is None:
+            window = await _history_of(context.turn).reading(
+                lambda reader: choose_window(reader.followed_by(raws), self._budget)
+            )
+        else:
+            provided = await self.provide_chat_history(InvokingContext(context.turn, request))
+            history = encode_messages(_filtered(self._provide_filter, provided))
+            window = await self._window_over(context.turn, history, raws)
+        return _marked(window, raws, _origin(context.turn))
 
     async def invoked_core(self, context: InvokedContext) -> None:
         if context.exception is not None:
@@ -88,14 +94,17 @@ class ChatHistoryProvider:
     async def provide_chat_history(self, context: InvokingContext) -> list[Any]:
         """The stored messages that fit beside the request, oldest first.
 
-        They are not repaired yet, since the request may bring an open call's result.
+        The last step is as it was stored, since the request may bring an open call's result.
         """
         request = encode_messages(context.request_messages)
 
         async def stored_part(reader: Reader) -> list[Any]:
             window = await choose_window(reader.followed_by(request), self._budget)
-            items = window.front + window.stored
-            return [item.message for item in items if item.position < reader.stored]
+            body = [each for each in window.body if each[0] < reader.stored]
+            later = [position for position, _ in window.body[len(body) :]]
+            if body and later[:1] != [reader.stored]:
+                body[-1] = body[-1][0], await reader.items(body[-1][0], reader.stored)
+            return decode_many([item.raw for item in window._replace(body=body).items()])
 
         return await _history_of(context.turn).reading(stored_part)
 
@@ -107,10 +116,12 @@ class ChatHistoryProvider:
         """The start that it takes is kept for as long as the provided list only grows."""
         timeline, raws = _history_of(turn).timeline(), history + request
         reader = Reader(None, (), raws)
-        length, checksum, starts = decode(raw) if (raw := timeline.note(PROVIDED)) else (0, 0, b"")
+        length, checksum, starts, *_ = (
+            decode(raw) if (raw := timeline.note(PROVIDED)) else (0, 0, b"")
+        )
         if starts and checksum == _checksum(history[:length]):
             reader.set_note(STARTS, starts, quiet=True)
-        elif (loop := await reader.loop_start(await reader.lead())) is not None:
+        elif (loop := await loop_start(reader, await reader.lead())) is not None:
             # Find the start that this loop's thinking was signed under.
             await choose_window(reader.followed_by(raws[: loop + 1]), self._budget)
         window = await choose_window(reader, self._budget)
@@ -143,16 +154,37 @@ def _origin(turn: Any) -> object:
     return transaction.origin, transaction.conversation
 
 
-def _marked(message: dict[str, Any], origin: object) -> MarkedDict:
-    """The mark survives a copy, and is never sent."""
-    marked = MarkedDict(message)
-    marked.origin = origin
-    return marked
+class _Mark(NamedTuple):
+    """It survives a copy, and is never sent."""
+
+    origin: object
+    request: Sequence[bytes] = ()  # what this message is to be stored as
+
+
+def _marked(window: Window, request: list[bytes], origin: object) -> list[Any]:
+    """If the window changed the request, its last message stands for the request as it was."""
+    items = window.finished()
+    messages = messages_of(items, window.dialect)
+    provided = len(items) - len(request)
+    is_unchanged = provided >= 0 and [item.raw for item in items[provided:]] == request
+    for n in range(provided if is_unchanged else len(items)):
+        messages[n] = MarkedDict(messages[n])
+        messages[n].origin = _Mark(origin)
+    if messages and not is_unchanged:
+        messages[-1].origin = _Mark(origin, request)
+    return messages
 
 
 def _new(turn: Any, messages: Iterable[Any]) -> list[Any]:
     origin = _origin(turn)
-    return [m for m in _listed(messages) if not (type(m) is MarkedDict and m.origin == origin)]
+    new = []
+    for message in _listed(messages):
+        mark = message.origin if type(message) is MarkedDict else None
+        if isinstance(mark, _Mark) and mark.origin == origin:
+            new += decode_many(mark.request)
+        else:
+            new.append(message)
+    return new
 
 
 def _filtered(filter_: Filter | None, messages: Iterable[Any]) -> list[Any]:

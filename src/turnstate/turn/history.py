@@ -8,9 +8,9 @@ from turnstate.engine.jobs import block, settle
 from turnstate.errors import UnsupportedValue
 from turnstate.format.codec import decode, decode_many, encode
 from turnstate.history import compaction, sdk
-from turnstate.history.budget import Budget, CountTokens, require_count
+from turnstate.history.budget import MAX_BYTES, Budget, CountTokens, FormatName, require_count
 from turnstate.history.reader import Changed, Reader
-from turnstate.history.window import build_window
+from turnstate.history.window import choose_window
 
 if TYPE_CHECKING:
     from turnstate.history.timeline import Timeline
@@ -22,7 +22,7 @@ Summarize = Callable[[list[Any]], str | Awaitable[str | None] | None]
 
 
 def encode_message(message: object, path: str = "message") -> bytes:
-    if type(message) is dict:
+    if type(message) is dict and ("role" in message or not sdk.is_reply(message)):
         try:
             return encode(message, path)
         except UnsupportedValue:
@@ -32,8 +32,8 @@ def encode_message(message: object, path: str = "message") -> bytes:
         advice = " Use extend() for several." if isinstance(message, list | tuple) else ""
         advice = " Is an await missing?" if hasattr(type(message), "__await__") else advice
         raise TypeError(
-            "A message is a dict, or a message object of the openai, anthropic or google-genai "
-            f"SDK, not {type(message).__name__}.{advice}"
+            "A message is a dict, or a message object of the openai, anthropic, google-genai, "
+            f"litellm or ollama package, not {type(message).__name__}.{advice}"
         )
     return encode(plain, path)
 
@@ -110,32 +110,44 @@ class History:
         *,
         max_messages: int | None = None,
         max_tokens: int | None = None,
+        max_bytes: int | None = MAX_BYTES,
         count_tokens: CountTokens | None = None,
+        format: FormatName | None = None,
     ) -> list[Any]:
         """A list that the provider accepts: system messages, any summary, the newest exchanges.
 
-        The newest exchange is always whole, even when it alone is over the budget.
+        An exchange that does not fit is shortened. With `format`, messages are translated to it.
         """
-        budget = Budget(max_messages, max_tokens, count_tokens)
-        return await self.reading(lambda reader: build_window(reader, budget))
+        budget = Budget(max_messages, max_tokens, max_bytes, count_tokens, format)
+        return (await self.reading(lambda reader: choose_window(reader, budget))).messages()
 
-    async def compact(self, summarize: Summarize, *, keep: int = 20) -> bool:
+    async def compact(
+        self,
+        summarize: Summarize,
+        *,
+        keep: int = 20,
+        max_tokens: int | None = None,
+        count_tokens: CountTokens | None = None,
+    ) -> bool:
         """Let windows show a summary in place of all but at least `keep` messages.
 
+        `summarize` gets no more than `max_tokens` at a time, each time with its summary so far.
         The originals stay. Returns whether a summary was made.
         """
         self.timeline().require_whole_turn("history.compact()")
         require_count("keep", keep, 0)
-        plan = await self.reading(lambda reader: compaction.plan(reader, keep))
+        budget = Budget(max_tokens=max_tokens, count_tokens=count_tokens)
+        plan = await self.reading(lambda reader: compaction.plan(reader, keep, budget))
         if plan is None:
             return False
         removals = len(self._removals)
-        text = compaction.require_text(await settle(summarize(plan.messages)))
+        while (portion := plan.next_portion()) is not None:
+            plan.text = compaction.require_text(await settle(summarize(portion)))
 
         async def finish(reader: Reader) -> bool:
             if any(length <= plan.cut for length in self._removals[removals:]):
                 return False  # another task removed what this summary is about
-            return await compaction.finish(reader, text, plan.cut)
+            return await compaction.finish(reader, plan)
 
         return await self.reading(finish)
 
@@ -208,16 +220,33 @@ class SyncHistory:
         *,
         max_messages: int | None = None,
         max_tokens: int | None = None,
+        max_bytes: int | None = MAX_BYTES,
         count_tokens: CountTokens | None = None,
+        format: FormatName | None = None,
     ) -> list[Any]:
         return block(
             self.asynchronous.window(
-                max_messages=max_messages, max_tokens=max_tokens, count_tokens=count_tokens
+                max_messages=max_messages,
+                max_tokens=max_tokens,
+                max_bytes=max_bytes,
+                count_tokens=count_tokens,
+                format=format,
             )
         )
 
-    def compact(self, summarize: Summarize, *, keep: int = 20) -> bool:
-        return block(self.asynchronous.compact(summarize, keep=keep))
+    def compact(
+        self,
+        summarize: Summarize,
+        *,
+        keep: int = 20,
+        max_tokens: int | None = None,
+        count_tokens: CountTokens | None = None,
+    ) -> bool:
+        return block(
+            self.asynchronous.compact(
+                summarize, keep=keep, max_tokens=max_tokens, count_tokens=count_tokens
+            )
+        )
 
     def pop(self) -> Any:
         return block(self.asynchronous.pop())

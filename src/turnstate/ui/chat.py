@@ -101,19 +101,22 @@ def later(store: SyncStore, conversation: str, last: Step, newest: int) -> Curso
 def _pieces(step: Step, snapshot: SyncSnapshot[Any]) -> list[Piece]:
     pieces: list[Piece] = []
     unanswered: dict[object, list[Piece]] = {}
+    asked_in: dict[object, int] = {}
     for index, message in enumerate(step.version.between(step.start, step.stop), step.start):
         said, is_removed = describe(message), not still_holds(snapshot, step.version, index)
         parts = list(said.parts[:PARTS]) or [Part("text")]
         if len(said.parts) > PARTS:
             parts.append(Part("unknown", name=f"{len(said.parts) - PARTS:,} more parts"))
         for part in parts:
-            piece = Piece(index, said.role, part, is_removed)
+            piece = Piece(index, part.role or said.role, part, is_removed)
             call = part.call_id or part.name, is_removed  # Gemini's calls may have no id
             if part.kind == "tool_result" and unanswered.get(call):
                 unanswered[call].pop(0).result = piece
                 continue
             if part.kind == "tool_call":
-                unanswered.setdefault(call, []).append(piece)
+                if asked_in.get(call) != index:  # ids repeat, and an earlier call had its turn
+                    unanswered[call], asked_in[call] = [], index
+                unanswered[call].append(piece)
             pieces.append(piece)
     return pieces
 

@@ -1,0 +1,94 @@
+"""Some of a history's messages as repaired blocks, and what their provider is."""
+
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
+from typing import NamedTuple
+
+from turnstate.history import formats
+from turnstate.history.formats.format import Format, ProviderFormat
+from turnstate.history.item import Item
+from turnstate.history.reader import Reader
+from turnstate.history.repair import Block, Repair, Stray
+
+Run = tuple[int, list[Item]]
+"""Messages in a row, and the position of the first."""
+
+_DIALECT = attrgetter("dialect")
+_FIRST_STEP = 32
+
+
+class Stretch(NamedTuple):
+    blocks: list[Block]
+    dialect: Format
+
+    @classmethod
+    async def of(
+        cls,
+        reader: Reader,
+        runs: list[Run],
+        dialect: Format,
+        target: ProviderFormat | None,
+    ) -> "Stretch":
+        calls: dict[Stray, Item | None] = {}
+        while True:
+            repair = Repair(dialect, target, calls)
+            for first, items in runs:
+                repair.add(items, first, first + len(items) == reader.length)
+            if not repair.unknown:
+                return cls(repair.blocks, dialect)
+            calls |= await reader.calls_for(repair.unknown)
+
+    def signed_loop(self, target: ProviderFormat | None) -> int | None:
+        """The index of the first step of an open tool loop that has signed thinking."""
+        found, start = False, len(self.blocks)
+        for block in reversed(self.blocks):
+            said = [item for item in block.items if item.kind == "model"]
+            if block.opens or (said and not any(i.calls or i.server_calls for i in said)):
+                break
+            found |= any(i.signed and (target is None or target.name in i.fits) for i in said)
+            start -= 1
+        return start if found else None
+
+
+def dialect_of(
+    runs: Iterable[Sequence[Item]], target: Format | None, has_lead: bool, noted: str = ""
+) -> Format:
+    """The format whose rules hold: the one asked for, or else the one that was used last."""
+    found: Format | None = formats.PROVIDERS.get(noted)
+    for items in runs:
+        shown = next(filter(None, map(_DIALECT, reversed(items))), None)
+        if shown is formats.CHAT and formats.MISTRAL in map(_DIALECT, items):
+            shown = formats.MISTRAL
+        found = shown or found
+    if target and not (found and found.name == target.name):
+        return target
+    return found or (formats.CHAT if has_lead else formats.PLAIN)  # Anthropic takes no such lead
+
+
+def from_a_known_step(items: list[Item]) -> int:
+    """How many to skip of messages whose beginning was not read, and may be the end of a step."""
+    for n in range(1, len(items)):
+        if items[n].kind == "model" and items[n - 1].kind != "model":
+            return n
+    has_tools = any(item.uses_tools for item in items)
+    return len(items) if has_tools or len(items) < _FIRST_STEP else _FIRST_STEP // 2 + 1
+
+
+async def more_of(reader: Reader, items: list[Item], floor: int, at_least: int = 0) -> list[Item]:
+    """The history's last `items`, and some more before them."""
+    stop = reader.length - len(items)
+    start = max(floor, stop - max(_FIRST_STEP, len(items) // 2, at_least))
+    return await reader.items(start, stop) + items
+
+
+async def newest_exchange(reader: Reader, lead: list[Item]) -> Stretch:
+    items: list[Item] = []
+    while True:
+        items = await more_of(reader, items, len(lead))
+        first = reader.length - len(items)
+        skipped = from_a_known_step(items) if first > len(lead) else 0
+        dialect = dialect_of([items], None, bool(lead))
+        stretch = await Stretch.of(reader, [(first + skipped, items[skipped:])], dialect, None)
+        opens = [n for n, block in enumerate(stretch.blocks) if block.opens]
+        if opens or first <= len(lead):
+            return Stretch(stretch.blocks[opens[-1] if opens else 0 :], dialect)

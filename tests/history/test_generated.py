@@ -1,0 +1,117 @@
+"""Generated histories, damaged ones among them: every window is valid, and fits."""
+
+import json
+import os
+import random
+
+import pytest
+
+from tests.history.judge import FORMATS, faults, is_users_own
+from tests.history.shapes import (
+    NAMES,
+    RESPONSES,
+    calls,
+    photo,
+    results,
+    says,
+    step,
+    user,
+)
+from turnstate.history.tokens import estimate_tokens
+
+SEEDS = int(os.environ.get("TURNSTATE_TEST_SEEDS", "12"))
+
+
+def generated(chance, f, damage):
+    history = []
+    for n in range(chance.randint(1, 9)):
+        words = f"question {n} " + "and so on " * chance.choice([0, 0, 0, 200])
+        exchange = [photo(f, "QUJD" * 200, words) if chance.random() < 0.15 else user(words, f)]
+        for k in range(chance.choice([0, 0, 1, 2, 9])):
+            ids = chance.sample("abcd", chance.choice([1, 1, 2, 3]))
+            made = calls(f, *ids)
+            if f == RESPONSES and chance.random() < 0.5:
+                made.insert(0, {"type": "reasoning", "id": f"rs_{n}_{k}", "summary": []})
+            text = f"row {n} {k} " * chance.choice([1, 1, 20, 900])
+            exchange += made + results(f, *chance.sample(ids, len(ids)), text=text)
+        alerts = [says(f"answer {n} {k}", f) for k in range(chance.choice([1, 1, 1, 1, 25]))]
+        history += exchange + alerts
+    del history[len(history) - chance.randint(0, 1) :]
+    for _ in range(damage):
+        at = chance.randrange(len(history))
+        match chance.randrange(6):
+            case 0 if at:
+                del history[at]
+            case 1:
+                history.insert(at + 1, chance.choice(history))
+            case 2 if at:
+                history.insert(chance.randint(at, len(history)), history.pop(at))
+            case 3:
+                history.insert(at + 1, chance.choice([user("", f), says("", f), says(" ", f)]))
+            case 4:
+                history[at + 1 : at + 1] = calls(f, "a", "a") + results(f, "a", "a")
+            case _:
+                history.insert(at + 1, user("hurry", f))
+    return history
+
+
+def a_budget(chance):
+    return chance.choice(
+        [
+            {"max_messages": chance.randint(1, 40)},
+            {"max_tokens": chance.choice([50, 300, 1000, 2500, 8000]) + chance.randrange(50)},
+            {"max_bytes": chance.randint(500, 20_000)},
+            {"max_messages": chance.randint(5, 30), "max_tokens": chance.randint(500, 4000)},
+        ]
+    )
+
+
+def fits(window, max_messages=10**9, max_tokens=10**9, max_bytes=10**9, format=None):
+    size = len(json.dumps(window, default=lambda data: "=" * (len(data) * 4 // 3)))
+    tokens = sum(map(estimate_tokens, window))
+    return len(window) <= max_messages and tokens <= max_tokens and size <= max_bytes
+
+
+def is_the_least(window, budget):
+    """One user's message and one step, with its results cut short unless only messages count."""
+    shown = json.dumps(window, default=str)
+    by_weight = {name: limit for name, limit in budget.items() if name != "max_messages"}
+    is_cut = fits(window, **by_weight) or shown.count("row ") <= 60
+    return is_cut and shown.count("question") <= 1 and shown.count("answer") <= 1
+
+
+@pytest.mark.parametrize("translated", [False, True], ids=["as stored", "translated"])
+@pytest.mark.parametrize("damage", [0, 4])
+@pytest.mark.parametrize("f", FORMATS)
+async def test_each_window_of_a_growing_history_is_valid_and_fits(
+    history_of, f, damage, translated
+):
+    for seed in range(SEEDS):
+        chance = random.Random(f"{seed} {f} {damage} {translated}")
+        messages, budget = generated(chance, f, damage), a_budget(chance)
+        target = chance.choice(FORMATS) if translated else f
+        budget["format"] = NAMES[target] if translated else None
+        async with history_of() as history:
+            while len(history) < len(messages):
+                history.extend(messages[len(history) :][: chance.choice([1, 1, 2, 5, 60])])
+                window = await history.window(**budget)
+                assert faults(target, window) == [], seed
+                assert fits(window, **budget) or damage or is_the_least(window, budget), seed
+                assert fits(window, **budget) or sum(map(is_users_own, window)) <= 4, seed
+                assert await history.window(**budget) == window, seed
+            assert await history.messages() == messages
+
+
+@pytest.mark.parametrize("f", FORMATS)
+async def test_every_budget_gives_a_valid_window_that_ends_as_the_history_does(memory, f):
+    history = [user("question", f), *step(f), says("answer", f)] * 3
+    history += [user("question", f), *step(f, text="row " * 300) * 3]
+    async with memory.turn("c") as turn:
+        turn.history.extend(history)
+    budgets = [{"max_messages": limit} for limit in range(len(history) + 1)]
+    budgets += [{"max_tokens": limit} for limit in range(0, 1500, 11)]
+    for budget in budgets:
+        window = await (await memory.read("c")).history.window(**budget)
+        assert faults(f, window) == []
+        assert fits(window, **budget) or (len(window) == 3 and is_the_least(window, budget))
+        assert window[-2] == history[-2]
