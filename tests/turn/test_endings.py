@@ -87,6 +87,7 @@ def test_a_consumer_keeps_its_own_run_whatever_it_is_called(store, name):
 
 
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # in a finaliser
 def test_ctrl_c_at_any_call_of_a_blocking_turn_leaves_nothing_held(open_store):
     store = open_store("memory://", lease=0.04).sync
 
@@ -95,8 +96,7 @@ def test_ctrl_c_at_any_call_of_a_blocking_turn_leaves_nothing_held(open_store):
 
         def count(frame, event, _):
             nonlocal calls
-            # Where Python looks for signals, apart from a finaliser, which would swallow it.
-            if event in ("call", "c_return") and frame.f_code.co_name not in ("__del__", "remove"):
+            if event in ("call", "c_return"):  # where Python looks for signals
                 calls += 1
                 if calls == step:
                     raise KeyboardInterrupt
