@@ -10,6 +10,9 @@ class Moment:
 
     state: dict = field(default_factory=dict)
     further: dict = field(default_factory=dict)
+    authored: dict = field(default_factory=dict)
+    writers: dict = field(default_factory=dict)
+    """Who last wrote each (scope, key) of those three."""
     members: dict = field(default_factory=dict)
     history: list = field(default_factory=list)
     """Of (user, message)."""
@@ -22,8 +25,16 @@ class Moment:
     removed: int = 0
 
     def successor(self, **commit):
-        kept = self.state, self.further, self.members, self.history, self.summary
-        return Moment(*deepcopy(kept), **commit)
+        values = self.state, self.further, self.authored, self.writers
+        return Moment(*deepcopy((*values, self.members, self.history, self.summary)), **commit)
+
+    def write(self, scope, key, value):
+        getattr(self, scope)[key], self.writers[scope, key] = value, self.user
+        return value
+
+    def values_of(self, user):
+        theirs = [place for place, writer in self.writers.items() if writer == user]
+        return {(s, k): getattr(self, s)[k] for s, k in theirs if k in getattr(self, s)}
 
     def truncate(self, length):
         self.removed += len(self.history) - length
@@ -31,13 +42,21 @@ class Moment:
         if self.summary and self.summary[1] > length:
             self.summary = None
 
-    def erase(self, user):
+    def erase(self, user, current):
+        """`current` has the user's values that have stood since. Returns those that it has too."""
+        values = self.values_of(user)
+        current = {place: value for place, value in current.items() if values.get(place) == value}
+        for scope, key in values:
+            del self.writers[scope, key]
+            if (scope, key) not in current:
+                del getattr(self, scope)[key]
         if self.summary and any(who == user for who, _ in self.history[: self.summary[1]]):
             self.summary = None
         self.history = [entry for entry in self.history if entry[0] != user]
         self.members.pop(user, None)
         if self.user == user:
             self.user, self.turn_id, self.result, self.appended = None, None, None, []
+        return current
 
 
 @dataclass
@@ -74,7 +93,11 @@ class Model:
         for name in deleted:
             del self.conversations[name]
         for name in theirs - deleted:
-            for moment in self.conversations[name].moments:
-                moment.erase(user)
+            moments = self.conversations[name].moments
+            current = {
+                at: v for at, v in moments[-1].values_of(user).items() if at[0] != "authored"
+            }
+            for moment in reversed(moments):
+                current = moment.erase(user, current)
         self.users.pop(user, None)
         return sorted(deleted), sorted(theirs - deleted)

@@ -24,7 +24,11 @@ ACTIONS = ["say", "say", "say", "set", "unset", "further", "member", "own", "pop
 turns = st.tuples(
     st.sampled_from([*USERS, *USERS[:2], None]),
     st.sampled_from([None, None, "t1", "t2"]),
-    st.lists(st.sampled_from([*ACTIONS, *ACTIONS, "clear"]), min_size=1, max_size=4),
+    st.lists(
+        st.sampled_from([*ACTIONS, *ACTIONS, "clear", "authored", "authored"]),
+        min_size=1,
+        max_size=4,
+    ),
 )
 _spaces = itertools.count()
 
@@ -61,7 +65,7 @@ class Machine(RuleBasedStateMachine):
             return
         now = conversation.moments[-1].successor(user=user, turn_id=turn_id)
         with self.store.turn(name, user=user, id=turn_id) as turn:
-            turn.conversation["n"] = now.state["n"] = next(self.serial)
+            turn.conversation["n"] = now.write("state", "n", next(self.serial))
             turn.result = now.result = self.words(user)
             for action in actions:
                 self.act(action, turn, now, user)
@@ -73,17 +77,21 @@ class Machine(RuleBasedStateMachine):
 
     def act(self, action, turn, now, user):
         number = next(self.serial)
+        key = f"k{number % 2}"
         if action == "say":
             said = [message(self.words(user)), message(self.words(user), "assistant")]
             turn.history.extend(said)
             now.history += [(user, each) for each in said]
             now.appended += said
         elif action == "set":
-            turn.conversation[f"k{number % 2}"] = now.state[f"k{number % 2}"] = (number, {1})
+            turn.conversation[key] = now.write("state", key, (number, {1}))
         elif action == "unset":
             turn.conversation.pop("k0", None), now.state.pop("k0", None)
         elif action == "further":
-            turn.scope("s", per="conversation")["k"] = now.further["k"] = number
+            turn.scope("s", per="conversation")["k"] = now.write("further", "k", number)
+        elif action == "authored":
+            scope = turn.scope("a", per="conversation", authored=True)
+            scope[key] = now.write("authored", key, self.words(user))
         elif action == "member" and user:
             now.members[user] = {"k": self.words(user)}
             turn.scope("s", per="member").update(now.members[user])
@@ -194,6 +202,7 @@ class Machine(RuleBasedStateMachine):
         snapshot = self.store.read(name, user=user, at=version)
         assert snapshot.conversation.to_dict() == moment.state
         assert snapshot.scope("s", per="conversation").to_dict() == moment.further
+        assert snapshot.scope("a", per="conversation").to_dict() == moment.authored
         assert snapshot.scope("s", per="member").to_dict() == moment.members.get(user, {})
         assert snapshot.history.messages() == [each for _, each in moment.history]
         window = str(snapshot.history.window())
@@ -210,7 +219,11 @@ class Machine(RuleBasedStateMachine):
             if each.version > found.oldest:
                 assert each.messages() == moment.appended
                 main = [c for c in each.changes if (c.per, c.scope) == ("conversation", None)]
-                assert {c.key: (c.before, c.after) for c in main} == changes(then, moment)
+                seen = {c.key: (c.before, c.after) for c in main}
+                erased = turnstate.Marker.ABSENT, turnstate.Marker.ABSENT
+                assert {k: pair for k, pair in seen.items() if pair != erased} == changes(
+                    then, moment
+                )
 
 
 def changes(then, now):

@@ -73,6 +73,8 @@ class Committer:
         self._database, self._leases, self._hold = database, leases, hold
         self._lease, self._conversation = hold.lease, conversation
         self.views = {view.name: view for view in views}
+        self.authored: set[str] = set()
+        """The conversation's scopes that the turn opened as authored."""
 
     def known(self, address: Address) -> Cells | None:
         """What `load` would give, if that takes no read. Any thread may ask."""
@@ -210,6 +212,7 @@ class Committer:
             turn_id=plan.turn_id,
             finished=plan.final,
             result=plan.result,
+            authored=[s for per, s, _ in changed if per == "conversation" and s in self.authored],
         )
 
     async def _send(self, drafts: Mapping[bytes, Draft], stamp: bytes, *, release: bool) -> bool:

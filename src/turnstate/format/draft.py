@@ -94,6 +94,7 @@ class Draft:
         finished: bool = True,
         result: bytes | None = None,
         rewound_to: int | None = None,
+        authored: Sequence[str] = (),
     ) -> None:
         """Make this a version of a conversation."""
         before, version, start = self.before, self._version, self.before.head.end
@@ -102,7 +103,7 @@ class Draft:
         if rewound_to is not None:  # which may bring back as many as it removes
             both = before.gaps.union(self._after.gaps.clipped(0, start))
             removed = both.below(start) - before.gaps.below(start)
-        effects = changed, removed, self._size + len(result or b""), rewound_to
+        effects = changed, removed, self._size + len(result or b""), rewound_to, authored
         commit = Commit(
             self._stamp, time, user, turn_id, finished, result, start, self._end, *effects
         )

@@ -91,6 +91,8 @@ def _step(step: Step) -> dict[str, Any]:
         "size": commit.size,
         **_field("changed", encode(list(map(list, commit.changed)))),
     }
+    if commit.authored:
+        record["authored"] = commit.authored
     if commit.rewound_to is not None:
         record["rewound_to"] = commit.rewound_to
     return record if commit.result is None else record | _field("result", commit.result)

@@ -18,7 +18,7 @@ T = TypeVar("T")
 _OWNERS = {kind.word: first for first, kind in kinds.DOCUMENTS.items()}
 _LINES = {kind.line for kind in kinds.KINDS.values()}
 _CELLS = {(k.line, k.is_labelled, k.is_personal): first for first, k in kinds.KINDS.items()}
-_KINDS = {str: "a string", int: "a whole number", bool: "true or false"}
+_KINDS = {str: "a string", int: "a whole number", bool: "true or false", list: "a list"}
 _LARGEST = 2**62
 
 
@@ -132,6 +132,7 @@ class Record:
             removed=self.get("removed", int),
             size=self.get("size", int),
             rewound_to=self.optional("rewound_to", int),
+            authored=_checked_scopes(self.optional("authored", list) or []),
         )
         return Step(self.get("version", int), commit)
 
@@ -149,6 +150,12 @@ def _check_gaps(name: str, ranges: Any, before: int) -> None:
     known = name == layout.REMOVED or (name == layout.ERASED and not before)
     if not (known and type(ranges) is list and all(map(is_range, ranges))):
         raise ValueError("It is not a list of removed or erased ranges.")
+
+
+def _checked_scopes(scopes: list[Any]) -> list[str]:
+    if not all(type(scope) is str for scope in scopes):
+        raise ValueError("Its 'authored' must be a list of scope names.")
+    return [checked_id(scope, "scope name") for scope in scopes]
 
 
 def _checked_changes(changed: Any) -> Changed:

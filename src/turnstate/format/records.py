@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -99,6 +99,8 @@ class Commit(NamedTuple):
     size: int = 0
     """The bytes of the values, messages and result that it wrote to the conversation."""
     rewound_to: int | None = None
+    authored: Sequence[str] = ()
+    """The scopes that it changed as ones whose keys go with their authors."""
 
     @classmethod
     def of(cls, fields: list[Any]) -> "Commit":

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 
 from turnstate.backends.contract import Document, Span, Write
 from turnstate.format import journal, kinds, layout
+from turnstate.format.authorship import Authorship
 from turnstate.format.cells import Cells, patched
 from turnstate.format.envelope import Envelope
 from turnstate.format.ranges import Range, Ranges, read_ranges, write_ranges
@@ -19,24 +20,37 @@ NotesAfter = Callable[[Mapping[str, bytes], int, int], Mapping[str, bytes]]
 """The notes that stay, given the first position that goes and how many messages are left."""
 
 
-def spans(head: Head, user: str) -> list[Span]:
+def spans(head: Head, whose: Authorship) -> list[Span]:
     """What `redact` needs to have been read."""
     kept = Span(layout.commit_key(max(head.oldest, 1)), layout.kind_span(layout.COMMIT).high)
-    personal = map(layout.scope_span, kinds.personal_prefixes(user))
-    return [layout.EAGER_SPAN, *personal, UNDO_SPAN, kept]
+    prefixes = *kinds.personal_prefixes(whose.user), *_authored_prefixes(whose)
+    return [layout.EAGER_SPAN, *map(layout.scope_span, prefixes), UNDO_SPAN, kept]
+
+
+def _authored_prefixes(whose: Authorship) -> list[bytes]:
+    return sorted(set(map(kinds.key_prefix, whose.keys())))
 
 
 def redact(
     document: Document,
     envelope: Envelope,
-    user: str,
+    whose: Authorship,
     commits: Mapping[int, Commit],
     notes_after: NotesAfter,
 ) -> Write:
-    view, personal = View.of(document, envelope), kinds.personal_prefixes(user)
+    authored = _authored_prefixes(whose)
+    view, personal = View.of(document, envelope, authored), kinds.personal_prefixes(whose.user)
     put: dict[bytes, bytes] = {}
     remove = {key for key in document.cells if key.startswith(personal)}
     remove.update(journal.page_keys(view.head))
+    remove.update(keys := whose.keys())
+    for prefix in authored:
+        left = {layout.state_key(prefix, name) for name in view.cells(prefix)}.difference(keys)
+        key = layout.count_key(prefix)
+        if left:
+            put[key] = envelope.pack(key, len(left))
+        else:
+            remove.add(key)
     for version, commit in commits.items():
         remove.update(key for kind in kinds.KINDS.values() for key in kind.of_commit(commit))
         shared = [change for change in commit.changed if change[0] in ("conversation", "namespace")]
@@ -56,7 +70,7 @@ def redact(
             remove.add(key)
         else:
             put[key] = envelope.wrap(key, raw)
-    put.update(_earlier_versions(view, document, personal, loss, notes))
+    put.update(_earlier_versions(view, document, whose, loss, notes))
 
     eager = len(view.cells(layout.STATE)) + len(notes) + len({*gaps, layout.ERASED})
     stamp = new_stamp()
@@ -96,12 +110,12 @@ def _difference(notes: Mapping[str, bytes], wanted: Mapping[str, bytes]) -> Undo
 def _earlier_versions(
     now: View,
     document: Document,
-    personal: tuple[bytes, ...],
+    whose: Authorship,
     loss: _Loss,
     later: Mapping[str, bytes],
 ) -> dict[bytes, bytes]:
-    """The undo records, without the user's own records or a summary of what is being erased."""
-    envelope, put = now.envelope, {}
+    """The undo records, without the user's records and values, or a summary of their words."""
+    envelope, put, personal = now.envelope, {}, kinds.personal_prefixes(whose.user)
     view, notes = View(envelope, now), now.cells(layout.NOTES)
     for version in range(now.head.version, now.head.oldest, -1):
         stored = envelope.undo(document.cells, version)
@@ -111,7 +125,7 @@ def _earlier_versions(
             if prefix == layout.NOTES:
                 notes = patched(notes, {name: raw})
             elif not key.startswith(personal):
-                undo[key] = raw
+                undo[key] = None if whose.wrote(key, version - 1) else raw
             if prefix == layout.GAPS:
                 view.change(prefix, {name: raw})
         earlier = loss.notes(notes, view.gaps, envelope.commit(document.cells, version).start)

@@ -8,6 +8,7 @@ from turnstate.engine import expiry
 from turnstate.engine.sending import lease_lost
 from turnstate.errors import CorruptRecord
 from turnstate.format import layout, redaction
+from turnstate.format.authorship import Authorship
 from turnstate.format.records import Commit
 from turnstate.history.notes import after_removal
 from turnstate.operate.delete import delete
@@ -93,8 +94,9 @@ class _Eraser:
     async def _erase_from(self, held: Held, document: Document) -> None:
         documents, user, name = self._documents, self._user, document.name
         conversation, newest = name[1:].decode(), documents.head(document).version
-        own, others, messages = False, False, 0
-        async for _, commit in documents.commits(document, newest):
+        own, others, messages, whose = False, False, 0, Authorship(user)
+        async for version, commit in documents.commits(document, newest):
+            whose.add(version, commit)
             if commit.user == user:
                 own, messages = True, messages + commit.end - commit.start
                 self._found_earlier |= commit.time <= self._began
@@ -103,37 +105,44 @@ class _Eraser:
         if not own:  # deleted and begun anew since the scan, or erased from by another call
             return
         if others:
-            await self._redact(held, document, newest)
+            await self._redact(held, document, newest, whose)
             self._report.redacted.append(conversation)
         else:
             await held.write(Write(name, document.stamp, b""))
             self._report.deleted.append(conversation)
         self._report.messages += messages
 
-    async def _redact(self, held: Held, document: Document, newest: int) -> None:
+    async def _redact(self, held: Held, document: Document, newest: int, whose: Authorship) -> None:
         documents, name = self._documents, document.name
         stamp = document.stamp
         batch: dict[int, Commit] = {}
         async for version, commit in documents.commits(document, newest):
             if commit.user == self._user:
                 if len(batch) == _COMMITS_AT_ONCE:
-                    stamp = await self._redact_some(held, name, stamp, batch, last=False)
+                    stamp = await self._redact_some(held, name, stamp, whose, batch, last=False)
                     batch = {}
                 batch[version] = commit
                 for per, scope, _ in commit.changed:
-                    if per == "conversation":
+                    if per == "conversation" and scope not in whose.authored:
                         self._scopes[name[1:].decode(), scope] = None
-        await self._redact_some(held, name, stamp, batch, last=True)
+        await self._redact_some(held, name, stamp, whose, batch, last=True)
 
     async def _redact_some(
-        self, held: Held, name: bytes, stamp: bytes, commits: dict[int, Commit], *, last: bool
+        self,
+        held: Held,
+        name: bytes,
+        stamp: bytes,
+        whose: Authorship,
+        commits: dict[int, Commit],
+        *,
+        last: bool,
     ) -> bytes:
         """Returns the new stamp. The `last` write takes the user's tag off."""
         documents, user = self._documents, self._user
         seen = await documents.read(name)
-        document = seen and await documents.read(name, redaction.spans(documents.head(seen), user))
+        document = seen and await documents.read(name, redaction.spans(documents.head(seen), whose))
         if document is None or document.stamp != stamp:
             raise lease_lost(name)
-        write = redaction.redact(document, documents.envelope(name), user, commits, after_removal)
+        write = redaction.redact(document, documents.envelope(name), whose, commits, after_removal)
         await held.write(write._replace(untag=[user.encode()] if last else []))
         return write.stamp

@@ -5,6 +5,7 @@ from contextlib import aclosing
 
 from turnstate.backends.contract import Document
 from turnstate.format import chunks, kinds, layout, versions
+from turnstate.format.authorship import Authorship
 from turnstate.format.layout import ERASED_KEY, REMOVED_KEY
 from turnstate.format.parts import NO_STAMP, Cell, Message, Opening, Part, Step
 from turnstate.format.ranges import Ranges, read_ranges, write_ranges
@@ -69,7 +70,9 @@ class Source:
         removed = Ranges(read_ranges(_removed(self._cells)))
         alone = ERASED_KEY not in self._cells
         count, end, updated, own_removed = 0, 0, 0, []
-        async for _, commit in self._commits(head.version):
+        whose = Authorship(user)
+        async for version, commit in self._commits(head.version):
+            whose.add(version, commit)
             alone &= commit.user in (user, None)
             if commit.user == user:
                 shift = end - commit.start
@@ -86,8 +89,8 @@ class Source:
         yield Opening(document.name, count, count, updated, document.expires)
         if own_removed:
             yield Cell(REMOVED_KEY, write_ranges(own_removed))
-        personal = kinds.personal_prefixes(user)
-        for key in sorted(key for key in self._cells if key.startswith(personal)):
+        personal, authored = kinds.personal_prefixes(user), set(whose.keys())
+        for key in sorted(k for k in self._cells if k.startswith(personal) or k in authored):
             yield Cell(key, self._cells[key])
         count, end, own = 0, 0, False
         erased = Ranges(read_ranges(self._cells.get(ERASED_KEY)))

@@ -153,8 +153,10 @@ class Transaction:
         if self.work() is not self._root:
             raise refused_in_branch(what)
 
-    async def open_scope(self, address: Address) -> None:
+    async def open_scope(self, address: Address, *, authored: bool = False) -> None:
         self.work()
+        if authored and address.name is not None:
+            self._committer.authored.add(address.name)
         if address not in self._loaded:
             if (cells := self._committer.known(address)) is None:
                 cells = await self._engine.submit(lambda _: self._committer.load(address)).wait()

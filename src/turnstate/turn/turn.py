@@ -164,11 +164,16 @@ class Turn(BaseTurn[UserT]):
         """The same turn with calls that block, for a tool that runs in a thread."""
         return SyncTurn(self._parts)
 
-    async def scope(self, name: str, *, per: Per) -> TurnState:
-        """A further scope, which commits with the turn. It never waits for another turn."""
+    async def scope(self, name: str, *, per: Per, authored: bool = False) -> TurnState:
+        """A further scope, which commits with the turn. It never waits for another turn.
+
+        Each key of an `authored` one is exported and erased with the user who last changed it.
+        """
+        if authored and per != "conversation":
+            raise ValueError("Only a scope per conversation can be authored.")
         label = checked_id(name, "scope name")
         address = layout.address(per, label, self._conversation_id, self._user_id)
-        await self.transaction.open_scope(address)
+        await self.transaction.open_scope(address, authored=authored)
         return self.state_at(address)
 
     async def save(self) -> None:
@@ -211,8 +216,8 @@ class SyncTurn(BaseTurn[UserT]):
         """The same turn with calls to await."""
         return Turn(self._parts)
 
-    def scope(self, name: str, *, per: Per) -> TurnState:
-        return block(self.asynchronous.scope(name, per=per))
+    def scope(self, name: str, *, per: Per, authored: bool = False) -> TurnState:
+        return block(self.asynchronous.scope(name, per=per, authored=authored))
 
     def save(self) -> None:  # type: ignore[override]
         block(self.asynchronous.save())
