@@ -25,6 +25,7 @@ PATIENCE_SECONDS = 10.0
 """How long a call keeps trying a database that is away. A commit tries twice as long."""
 
 _FIRST_CONTACT_SECONDS = 2.0  # a database that never answered is most often a wrong URL
+_QUIET_READS = 64  # in a row that find the cache current, after which no change is expected
 _SKEW_MICROSECONDS = 10_000_000
 
 
@@ -39,7 +40,7 @@ class Database:
         self._connected = False
         self._connecting: asyncio.Task[None] | None = None
         self._gave_up: tuple[float, str] | None = None
-        self._clock = 0
+        self._clock = self._quiet = 0
 
     async def call(self, attempt: Callable[[], Awaitable[T]], *, patience: float = 1) -> T:
         """Make a backend call that is safe to repeat, until the database answers."""
@@ -85,7 +86,7 @@ class Database:
     def refresh(self, namespace: bytes, name: bytes, further: Collection[bytes] = ()) -> Refresh:
         cached = self.cache.get(namespace, name)
         envelope = cached.envelope if cached else self.envelope(namespace, name)
-        return Refresh(envelope, cached, further)
+        return Refresh(envelope, cached, further, self._quiet < _QUIET_READS)
 
     async def refreshed(
         self,
@@ -97,10 +98,16 @@ class Database:
         while True:
             if documents is None:
                 documents = await self.read(namespace, list(map(Refresh.load, refreshes)))
-            views = [view for view in map(Refresh.take, refreshes, documents) if view is not None]
+            views = []
+            for refresh, document in zip(refreshes, documents, strict=True):
+                cached = refresh.cached
+                if cached is not None and document is not None:
+                    self._quiet = self._quiet + 1 if document.stamp == cached.stamp else 0
+                if (view := refresh.take(document)) is not None:
+                    views.append(view)
+                    if view is not cached or refresh.lacking:
+                        self.cache.put(namespace, view)
             if len(views) == len(refreshes):
-                for view in views:
-                    self.cache.put(namespace, view)
                 return views
             documents = None
 

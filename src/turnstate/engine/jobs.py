@@ -29,15 +29,14 @@ class Mailbox:
 
     def post(self, callback: Callable[[], object]) -> None:
         """`callback` must not raise."""
-        if self.loop.is_closed():
-            return
         try:
             self.due.append(callback)
             if not self._woken:
                 self._woken = True
                 self.loop.call_soon_threadsafe(self._drain, context=self._context)
-        except RuntimeError:  # the loop has just closed, so nobody waits
-            pass
+        except RuntimeError:  # the loop is closed, so nobody waits
+            self.due.clear()
+            self._woken = False
         except BaseException:  # Ctrl-C, which may have come before the loop was woken
             self.loop.call_soon_threadsafe(self._drain, context=self._context)
             raise
@@ -72,10 +71,14 @@ def is_blocking() -> bool:
 def require_asyncio() -> None:
     """Before work is started that its caller would be unable to wait for."""
     if running_loop() is None and not is_blocking():
-        raise RuntimeError(
-            "turnstate's async calls need asyncio. Under trio, use store.sync or turnstate.sync "
-            "in a thread: `await trio.to_thread.run_sync(handler)`."
-        )
+        raise _no_asyncio()
+
+
+def _no_asyncio() -> RuntimeError:
+    return RuntimeError(
+        "turnstate's async calls need asyncio. Under trio, use store.sync or turnstate.sync "
+        "in a thread: `await trio.to_thread.run_sync(handler)`."
+    )
 
 
 def block(call: Coroutine[Any, Any, T]) -> T:
@@ -179,15 +182,15 @@ class Job(Generic[T]):
     def _pause(self) -> asyncio.Future[None] | None:
         """Block until it is done, or give what to await for that."""
         # The waker is added before `done` is checked, so a `resolve` in between is not missed.
-        if is_blocking():
+        if (loop := running_loop()) is _thread.blocked:
             signal = threading.Lock()
             signal.acquire()
             self._wakers.append(signal.release)
             if not self.done:
                 signal.acquire()
             return None
-        require_asyncio()
-        loop = asyncio.get_running_loop()
+        if loop is None:
+            raise _no_asyncio()
         if (mailbox := _thread.mailbox) is None or mailbox.loop is not loop:
             mailbox = _thread.mailbox = Mailbox(loop)
         future = loop.create_future()

@@ -6,7 +6,16 @@ from turnstate.backends.contract import Write
 from turnstate.format import chunks, journal, layout
 from turnstate.format.chunks import KnownMessages
 from turnstate.format.ranges import Range, read_ranges, write_ranges
-from turnstate.format.records import FORMAT, RECEIPT_BYTES, RECEIPTS, Changed, Commit, Head, Undo
+from turnstate.format.records import (
+    FORMAT,
+    RECEIPT_BYTES,
+    RECEIPTS,
+    Changed,
+    Commit,
+    Head,
+    Undo,
+    pack,
+)
 from turnstate.format.view import View
 
 _OPEN_RANGES = 16
@@ -51,7 +60,7 @@ class Draft:
                 self._record(layout.count_key(prefix), len(after))
             else:
                 self._remove.append(layout.count_key(prefix))
-        for entry in journal.entries_for(prefix, after, keys):
+        for entry in journal.entries_for(prefix, keys, self._after.is_small(prefix)):
             self._recent.pop(entry, None)  # so that the newest come last
             self._recent[entry] = self._stamp[:RECEIPT_BYTES]
         return list(before)
@@ -151,4 +160,4 @@ class Draft:
         return view
 
     def _record(self, key: bytes, record: object) -> None:
-        self._put[key] = self._envelope.pack(key, record)
+        self._put[key] = self._envelope.wrap(key, pack(record))

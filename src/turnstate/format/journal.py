@@ -9,7 +9,6 @@ from collections.abc import Collection, Mapping
 
 from turnstate.backends.contract import Span
 from turnstate.format import layout
-from turnstate.format.cells import Cells
 from turnstate.format.envelope import Envelope
 from turnstate.format.records import Head
 
@@ -18,17 +17,11 @@ WHOLE = b"\xff"
 
 KEPT_PAGES = 64
 _PAGE_ENTRIES, _PAGE_BYTES = 16, 400
-_SMALL_KEYS, _SMALL_BYTES = 8, 4096
 _MOST_KEYS = 500
 
 
-def is_small(cells: Cells) -> bool:
-    """Whether reading it whole costs no more than picking from it."""
-    return len(cells) <= _SMALL_KEYS and sum(map(len, cells.values())) <= _SMALL_BYTES
-
-
-def entries_for(prefix: bytes, after: Cells, keys: Collection[bytes]) -> Collection[bytes]:
-    return (prefix + WHOLE,) if is_small(after) or len(keys) > _MOST_KEYS else keys
+def entries_for(prefix: bytes, keys: Collection[bytes], is_small: bool) -> Collection[bytes]:
+    return (prefix + WHOLE,) if is_small or len(keys) > _MOST_KEYS else keys
 
 
 def is_full(recent: Mapping[bytes, bytes]) -> bool:

@@ -19,51 +19,49 @@ _PAST_MESSAGES = layout.kind_span(layout.MESSAGES).high
 class Refresh:
     """Read `load()` and pass the answer to `take`, until that gives the view.
 
-    The first load asks for what changed lately, which is most often what changes next. If the
-    cached stamp is still current, the database skips it.
+    Where others are `expected` to have written, the first load asks for what changed lately, which
+    is most often what changes next. If the cached stamp is still current, the database skips that.
     """
 
-    __slots__ = ("_asked", "_cached", "_envelope", "_further", "_reads", "_wanted")
+    _reads = 0
+    _wanted: Collection[bytes] = ()
+    _asked: Collection[bytes] = ()
 
     def __init__(
-        self,
-        envelope: Envelope,
-        cached: View | None,
-        further: Collection[bytes] = (),
+        self, envelope: Envelope, cached: View | None, further: Collection[bytes], expected: bool
     ) -> None:
         """The view is to have these `further` scopes."""
-        self._envelope, self._cached, self._further = envelope, cached, further
-        self._reads = 0
-        self._wanted: Collection[bytes] = ()
-        self._asked: list[bytes] = []
+        self._envelope, self.cached, self._further = envelope, cached, further
+        self._expected = expected
+        self.lacking = further and [at for at in further if not cached or at not in cached.scopes]
 
     def load(self) -> Load:
-        name, view = self._envelope.document, self._cached
+        name, view = self._envelope.document, self.cached
         if view is None:
-            spans = [layout.EAGER_SPAN, *map(layout.scope_span, self._further)]
-            return Load(name, spans)
-        lacking = [prefix + journal.WHOLE for prefix in self._further if prefix not in view.scopes]
-        self._asked = [*(self._wanted or _likely(view)), *lacking]
-        spans = list(map(_span, self._asked))
+            return Load(name, [layout.EAGER_SPAN, *map(layout.scope_span, self._further)])
+        if not (self._expected or self._reads or self.lacking):
+            return Load(name, (), (), view.stamp)
+        self._asked = self._wanted or _likely(view)
+        spans = [*map(_span, self._asked), *map(layout.scope_span, self.lacking)]
         if self._reads:
             spans.append(journal.pages_since(view.head))
         if view.messages.are_read:
             spans.append(Span(layout.chunk_key(view.head.end + 1), _PAST_MESSAGES, _NEW_CHUNKS))
-        return Load(name, spans, (), b"" if lacking else view.stamp)
+        return Load(name, spans, (), b"" if self.lacking else view.stamp)
 
     def take(self, document: Document | None) -> View | None:
-        view = self._cached
+        view = self.cached
         if document is None:
-            self._cached = None
+            self.cached = None
             return View(self._envelope)
         if view is None:
             view = View.of(document, self._envelope, self._further)
-        elif document.stamp != view.stamp:
-            view = self._caught_up(view, document)
-        if view is not None:
-            if lacking := [prefix for prefix in self._further if prefix not in view.scopes]:
-                view.learn(document, lacking)
-            self._cached = view
+        else:
+            if document.stamp != view.stamp and not (view := self._caught_up(view, document)):
+                return None
+            if self.lacking:
+                view.learn(document, self.lacking)
+        self.cached = view
         return view
 
     def _caught_up(self, seen: View, document: Document) -> View | None:
@@ -81,7 +79,7 @@ class Refresh:
             view = self._later(seen, document, head)
             if view.eager_count() == head.eager:
                 return view
-        self._cached = None
+        self.cached = None
         return None
 
     def _later(self, seen: View, document: Document, head: Head) -> View:
@@ -126,7 +124,7 @@ def _likely(view: View) -> Collection[bytes]:
     whole, keys = [], []
     for entry in view.head.recent:
         if entry.endswith(journal.WHOLE):
-            if (cells := view.scopes.get(entry[:-1])) is not None and journal.is_small(cells):
+            if entry[:-1] in view.scopes and view.is_small(entry[:-1]):
                 whole.append(entry)
         else:
             prefix, name = kinds.split_key(entry)

@@ -11,6 +11,7 @@ from turnstate.format.ranges import Ranges, read_ranges
 from turnstate.format.records import Head
 
 _VIEW_BYTES = 1500
+_SMALL_KEYS, _SMALL_BYTES = 8, 4096
 _ABSENT, _NO_GAPS = Head(), Ranges()
 _NO_SCOPES = dict.fromkeys(layout.EAGER, NO_CELLS)
 
@@ -25,7 +26,7 @@ class View:
         "messages",
         "name",
         "scopes",
-        "size",
+        "sizes",
         "stamp",
         "updated",
     )
@@ -35,7 +36,8 @@ class View:
         self.envelope, self.name = envelope, envelope.document
         self.stamp, self.head, self.updated = b"", _ABSENT, 0
         self.scopes: dict[bytes, Cells] = dict(like.scopes if like else _NO_SCOPES)
-        self.size: int = like.size if like else _VIEW_BYTES
+        self.sizes: dict[bytes, int] = dict(like.sizes) if like else {}
+        """About how many bytes of memory each scope takes."""
         self.gaps: Ranges = like.gaps if like else _NO_GAPS
         self.messages: KnownMessages = like.messages if like else KnownMessages()
 
@@ -62,20 +64,22 @@ class View:
         for prefix, values in found.items():
             if prefix not in layout.EAGER:
                 self.envelope.require_count(document.cells, prefix, len(values))
-            before = self.scopes.get(prefix, NO_CELLS)
             if prefix == layout.GAPS:
-                self.change(prefix, {**dict.fromkeys(before), **values})
+                self.change(prefix, {**dict.fromkeys(self.scopes[prefix]), **values})
             else:
                 self.scopes[prefix] = NO_CELLS.update(values)
-                self.size += _weight(values.values()) - _weight(before.values())
+                self.sizes[prefix] = sum(map(len, values.values())) + ENTRY_BYTES * len(values)
 
     def change(self, prefix: bytes, changes: Mapping[str, bytes | None]) -> Changes:
         """Returns what the names that really changed held before."""
-        cells, before = self.scopes.get(prefix, NO_CELLS), {}
+        cells, before, size = self.scopes.get(prefix, NO_CELLS), {}, self.sizes.get(prefix, 0)
         for name, raw in changes.items():
             if (old := cells.get(name)) != raw:
                 before[name] = old
-                self.size += _weight((raw,)) - _weight((old,))
+                size += (len(raw) + ENTRY_BYTES if raw else 0) - (
+                    len(old) + ENTRY_BYTES if old else 0
+                )
+        self.sizes[prefix] = size
         self.scopes[prefix] = cells = patched(cells, changes) if before else cells
         if prefix == layout.GAPS and before:
             now = read_ranges(*map(changes.get, before))
@@ -93,6 +97,10 @@ class View:
         # Noted, so that the first version knows of the empty scopes that its turn opened.
         return self.scopes[prefix] if self.stamp else self.scopes.setdefault(prefix, NO_CELLS)
 
+    def is_small(self, prefix: bytes) -> bool:
+        """Whether reading this scope whole costs no more than picking from it."""
+        return len(self.scopes[prefix]) <= _SMALL_KEYS and self.sizes.get(prefix, 0) <= _SMALL_BYTES
+
     def eager_count(self) -> int:
         scopes = self.scopes
         return len(scopes[layout.STATE]) + len(scopes[layout.NOTES]) + len(scopes[layout.GAPS])
@@ -107,8 +115,4 @@ class View:
 
     def weight(self) -> int:
         """About how many bytes of memory it takes."""
-        return self.size + self.messages.weight
-
-
-def _weight(values: Iterable[bytes | None]) -> int:
-    return sum([len(raw) + ENTRY_BYTES for raw in values if raw is not None])
+        return _VIEW_BYTES + sum(self.sizes.values()) + self.messages.weight

@@ -29,7 +29,7 @@ class Delta(NamedTuple):
     """What a key's modifiers make of another value."""
 
     def differs_from(self, cells: Cells) -> bool:
-        return any(cells.get(name) != raw for name, raw in self.changes.items())
+        return list(map(cells.get, self.changes)) != list(self.changes.values())
 
     def due(self, fresh: Cells) -> list[tuple[str, bytes | None]]:
         """The keys whose modifiers have yet to run on these values."""
