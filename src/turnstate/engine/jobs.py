@@ -16,30 +16,36 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
+Loop = asyncio.AbstractEventLoop
 
 
 class Mailbox:
     """Runs other threads' callbacks on a loop, waking it once for all that come together."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, loop: Loop) -> None:
         self.loop = loop
         self.due: deque[Callable[[], object]] = deque()
         self._woken = False
         self._context = contextvars.Context()  # not the sender's, which holds its turn
 
-    def post(self, callback: Callable[[], object]) -> None:
-        """`callback` must not raise."""
+    def post(self, callback: Callable[[], object], busy: Loop | None = None) -> None:
+        """`callback` must not raise. A `busy` sender ends its loop's round before it wakes this
+        one, which would otherwise take the GIL and go back to sleep for each callback."""
         try:
             self.due.append(callback)
             if not self._woken:
                 self._woken = True
-                self.loop.call_soon_threadsafe(self._drain, context=self._context)
+                busy.call_soon(self._wake) if busy else self._wake()
+        except BaseException:  # Ctrl-C, which may have come before the loop was woken
+            self._wake()
+            raise
+
+    def _wake(self) -> None:
+        try:
+            self.loop.call_soon_threadsafe(self._drain, context=self._context)
         except RuntimeError:  # the loop is closed, so nobody waits
             self.due.clear()
             self._woken = False
-        except BaseException:  # Ctrl-C, which may have come before the loop was woken
-            self.loop.call_soon_threadsafe(self._drain, context=self._context)
-            raise
 
     def _drain(self) -> None:
         self._woken = False
@@ -61,7 +67,7 @@ class _ThreadState(threading.local):
 _thread = _ThreadState()
 
 
-running_loop: Callable[[], asyncio.AbstractEventLoop | None] = asyncio._get_running_loop
+running_loop: Callable[[], Loop | None] = asyncio._get_running_loop
 
 
 def is_blocking() -> bool:
@@ -149,13 +155,15 @@ class Job(Generic[T]):
     def __init__(self) -> None:
         self.done = False
         self._error: BaseException | None = None
-        self._wakers: list[Callable[[], object]] = []
+        self._wakers: list[Callable[[Loop | None], object]] = []
 
-    def resolve(self, value: Any = None, error: BaseException | None = None) -> None:
+    def resolve(
+        self, value: Any = None, error: BaseException | None = None, busy: Loop | None = None
+    ) -> None:
         if not self.done:
             self._value, self._error, self.done = value, error, True
             for wake in self._wakers:
-                wake()
+                wake(busy)
 
     def result(self) -> T:
         if self._error is not None:
@@ -185,7 +193,7 @@ class Job(Generic[T]):
         if (loop := running_loop()) is _thread.blocked:
             signal = threading.Lock()
             signal.acquire()
-            self._wakers.append(signal.release)
+            self._wakers.append(lambda _: signal.release())
             if not self.done:
                 signal.acquire()
             return None

@@ -96,12 +96,15 @@ class Engine:
         self, job: Job[T], work: Callable[["Engine"], Awaitable[T]], answer_within: float | None
     ) -> None:
         timer = self._loop.call_later(answer_within, job.resolve) if answer_within else None
+        value: T | None = None
+        failure: BaseException | None = None
         try:
-            job.resolve(await work(self))
+            value = await work(self)
         except Disconnected as error:
-            job.resolve(error=StorageError(f"{error} Nothing was written; try again later."))
+            failure = StorageError(f"{error} Nothing was written; try again later.")
         except BaseException as error:
-            job.resolve(error=error)
+            failure = error
+        job.resolve(value, failure, self._loop if len(self._jobs) > 1 else None)
         if timer is not None:
             timer.cancel()
         del self._jobs[job]
