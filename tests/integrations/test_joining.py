@@ -65,3 +65,83 @@ async def test_a_task_that_outlives_its_turn_writes_only_if_the_turn_committed(s
     [outcome] = await asyncio.gather(straggler, return_exceptions=True)
     assert isinstance(outcome, turnstate.TurnStateSealedError) is fails
     assert (await stored(store), await stored(store, "other")) == (None if fails else 1, 1)
+
+
+async def authors(store, conversation="other"):
+    return [version.user async for version in store.log(conversation)]
+
+
+async def test_a_task_that_outlives_a_users_turn_must_say_whose_words_it_writes(store):
+    ended = asyncio.Event()
+
+    async def straggle(**options):
+        await ended.wait()
+        await write(store, "other", **options)
+
+    async with store.turn("chat", user="ann"):
+        options = [{}, {"user": "ann"}, {"words": False}]
+        unnamed, *others = [asyncio.create_task(straggle(**each)) for each in options]
+    ended.set()
+    with pytest.raises(turnstate.TurnStateSealedError, match=r"Pass the user"):
+        await unnamed
+    await asyncio.gather(*others)
+    assert sorted(await authors(store), key=str) == [None, "ann"]
+
+
+async def test_after_commit_and_the_tasks_that_it_starts_keep_the_user(store):
+    tasks = []
+    async with store.turn("chat", user="ann") as turn:
+        turn.after_commit(lambda: write(store, "other"))
+        turn.after_commit(lambda: tasks.append(asyncio.create_task(write(store, "other"))))
+    await tasks[0]
+    await write(store, "other")
+    assert await authors(store) == [None, "ann", "ann"]
+
+
+async def test_the_consumer_of_an_unmarked_generator_does_not_write_as_its_user(store):
+    async def stream():
+        async with store.turn("chat", user="ann"):
+            await write(store, "own")
+            yield
+
+    async for _ in stream():
+        for unnamed in (write(store, "other"), asyncio.create_task(write(store, "other"))):
+            with pytest.raises(turnstate.TurnStateSealedError, match=r"turnstate\.isolated"):
+                await unnamed
+        await asyncio.create_task(write(store, "other", user="bob"))
+        await asyncio.create_task(write(store))
+    assert [await authors(store, each) for each in ("own", "other")] == [["ann"], ["bob"]]
+    assert await stored(store) == 1
+
+
+async def test_a_consumer_with_a_turn_of_its_own_writes_as_its_own_user(store):
+    async def stream():
+        async with store.turn("chat", user="ann"):
+            yield
+
+    async with store.turn("bobs", user="bob"):
+        async for _ in stream():
+            await write(store, "other")
+            with pytest.raises(turnstate.TurnStateSealedError):
+                await asyncio.create_task(write(store, "other"))
+    assert await authors(store) == ["bob"]
+
+
+async def test_a_marked_generators_tasks_write_as_its_user_and_its_consumers_do_not(store):
+    @turnstate.isolated
+    async def stream():
+        async with store.turn("chat", user="ann"):
+            yield
+            await asyncio.create_task(write(store, "other"))
+
+    async for _ in stream():
+        await asyncio.create_task(write(store, "other"))
+    assert await authors(store) == ["ann", None]
+
+
+async def test_in_after_commit_the_turn_around_is_current_and_the_user_is_still_kept(store):
+    seen = []
+    async with store.turn("bobs", user="bob") as outer, store.turn("chat", user="ann") as turn:
+        turn.after_commit(lambda: seen.append(turnstate.current()))
+        turn.after_commit(lambda: write(store, "other"))
+    assert (seen, await authors(store)) == ([outer], ["ann"])

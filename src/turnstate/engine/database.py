@@ -4,6 +4,7 @@ Everything here runs on the engine's loop.
 """
 
 import asyncio
+import logging
 import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
@@ -149,7 +150,12 @@ class Database:
         await self.call(partial(self.backend.confirm, namespace))
 
     async def scrub(self) -> bool:
-        return bool(await self.call(self.backend.scrub))
+        if remain := bool(await self.call(self.backend.scrub)):
+            logging.getLogger("turnstate").warning(
+                "Deleted bytes remain in the database's files while another program reads them. "
+                "They are wiped once it lets go, or by the next sweep."
+            )
+        return remain
 
     def times(self, after: int, like: Document | None = None) -> tuple[int, int | None]:
         """The time of a commit that follows one at `after`, and when it expires.

@@ -7,6 +7,7 @@ from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 from turnstate import Snapshot, Store, Turn, VersionUnavailable
+from turnstate.turn.speakers import current_user
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -49,12 +50,13 @@ def speaker(store: Store, conversation: str, user: str | None = None) -> str | N
     """Whose the words are that go into `conversation`, so that `erase_user` finds them.
 
     `user` is the one that the framework names. Without one, they are those of the user whose turn
-    is running, also on another conversation: a sub-agent's has that user's words too. If that
-    turn has failed, they would be nobody's, and are refused with `TurnStateSealedError`.
+    is running, also on another conversation: a sub-agent's has that user's words too. Where that
+    is not certain, as after the turn's end, they are refused with `TurnStateSealedError`.
     """
     if (turn := store.current(conversation)) is None:
-        around = store.current(writing=True) if user is None else None
-        return user if around is None else around.user_id
+        if user is None:
+            store.current(writing=True)
+        return user or current_user(store.documents.origin)
     if turn.user_id is None and user is not None:
         raise ValueError(
             "This run names a user, and the turn around it has none. Pass the same user= to "
@@ -65,16 +67,24 @@ def speaker(store: Store, conversation: str, user: str | None = None) -> str | N
 
 @asynccontextmanager
 async def writing(
-    store: Store, conversation: str, *, user: str | None = None, durable: bool = False
+    store: Store,
+    conversation: str,
+    *,
+    user: str | None = None,
+    durable: bool = False,
+    words: bool = True,
 ) -> AsyncIterator[Turn[Any]]:
     """The running turn on `conversation`, or else a turn for just this block.
 
-    A turn of its own is recorded as `user`'s, so that `erase_user` finds it, and does not wait for
-    that user's other turns. With `durable`, a running turn is saved when the block ends. Work that
-    has outlived a failed turn gets `TurnStateSealedError`.
+    A turn of its own is `user`'s, or else as `speaker` says, and does not wait for that user's
+    other turns. A block that only removes passes `words=False`, and needs no user. With `durable`,
+    a running turn is saved when the block ends. Work that has outlived a failed turn gets
+    `TurnStateSealedError`.
     """
     turn = store.current(conversation, writing=True)
     if turn is None:
+        if words and user is None:
+            user = current_user(store.documents.origin)
         async with store.turn(conversation, user=user, hold_user=False) as own:
             yield own
     else:

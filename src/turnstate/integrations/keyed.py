@@ -37,7 +37,7 @@ async def load(store: Store, owner: Owner, key: str) -> Any:
 
 async def save(store: Store, owner: Owner, key: str, value: Any) -> None:
     """Store a value that nobody else refers to, or remove the record if it is `ABSENT`."""
-    around = store.current(writing=True)
+    store.current(writing=True)  # refuses what has outlived a failed turn
     if (turn := running_turn(store, owner)) is not None:
         _put(await _scope(turn, owner, key), key, value)
     elif owner.conversation is None:
@@ -51,8 +51,8 @@ async def save(store: Store, owner: Owner, key: str, value: Any) -> None:
         # Another member's scope, which only a turn of theirs can write.
         holder.after_commit(partial(save, store, owner, key, value))
     else:
-        author = owner.user or (None if around is None else around.user_id)
-        async with writing(store, owner.conversation, user=author) as own:
+        words = value is not ABSENT
+        async with writing(store, owner.conversation, user=owner.user, words=words) as own:
             _put(await _scope(own, owner, key), key, value)
 
 

@@ -92,13 +92,16 @@ class TurnContext(_Entering, Generic[TurnT]):
         parts = Parts(transaction, main, {}, History(transaction.timeline), {})
         turn = self._make_turn(parts)
         self._frame, self._token = frames.enter_run(parts.variables, turn)
-        transaction.hold.is_in_generator = self._frame.generator is not None
+        if (generator := self._frame.generator) is not None:
+            transaction.hold.is_in_generator = True
+            transaction.shown_by = None if generator.is_marked() else generator
         return turn
 
     async def __aexit__(self, kind: object, error: BaseException | None, _: object) -> None:
         if self._frame is not None:
             frames.leave(self._frame, self._token)
             del self._frame, self._token
+            self._transaction.shown_by = None
         await (self._steps.commit() if kind is None else self._steps.roll_back(error))
 
 

@@ -1,9 +1,9 @@
 """The one context variable that says which run, turn and branch the running code belongs to."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar, Token
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from turnstate.turn.generators import Generator, runner
 from turnstate.turn.work import Work
@@ -13,6 +13,12 @@ class Lifetime(Protocol):
     """What a frame needs to know of a turn's transaction."""
 
     failed: bool
+    user: str | None
+    shown_by: Generator | None
+    """The unmarked generator that opened it, whose consumer sees it too."""
+
+    @property
+    def origin(self) -> object: ...
 
     @property
     def is_open(self) -> bool: ...
@@ -23,6 +29,12 @@ class Entered(Protocol):
 
     @property
     def transaction(self) -> Lifetime: ...
+
+
+class Sequel(NamedTuple):
+    """Stands for a turn that has committed, in what its `after_commit` runs or starts."""
+
+    transaction: Lifetime
 
 
 class Frame:
@@ -78,6 +90,28 @@ def failed_turns() -> list[Entered]:
     """The turns that the running code was started in, and that have failed since."""
     frame = _frame.get()  # an abandoned one too: that is how a dropped stream ends
     return [turn for turn in frame.turns if turn.transaction.failed] if frame else []
+
+
+def turns_around() -> Iterator[tuple[Entered, bool]]:
+    """Open or not, the innermost first, each with whether the running code is surely its work."""
+    frame, last = active(), _frame.get()
+    if frame is not None and frame.turns:
+        for turn in reversed(frame.turns):
+            yield turn, (shown := turn.transaction.shown_by) is None or shown.is_running()
+    elif last is not None and not (frame and last.generator):  # else it is a known consumer
+        yield from ((turn, False) for turn in reversed(last.turns))
+
+
+@contextmanager
+def following(transaction: Lifetime) -> Iterator[None]:
+    """For the `after_commit` functions of a turn."""
+    outer = active() or Frame({})
+    frame = Frame(outer.variables, (*outer.turns, Sequel(transaction)), outer.branches)
+    token = enter(frame)
+    try:
+        yield
+    finally:
+        leave(frame, token)
 
 
 def enter(frame: Frame) -> Token[Frame | None]:

@@ -8,9 +8,12 @@ import asyncio
 import contextlib
 import inspect
 import threading
-from types import FrameType
+from types import CodeType, FrameType
 
 from turnstate.engine.jobs import running_loop
+
+MARKING: set[CodeType] = set()
+"""The code of the wrappers that give a generator a context of its own."""
 
 _GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 
@@ -43,6 +46,10 @@ class Generator:
     def is_running(self) -> bool:
         """A suspended generator has no caller."""
         return self._thread == threading.get_ident() and self._frame.f_back is not None
+
+    def is_marked(self) -> bool:
+        """Ask while it runs."""
+        return (caller := self._frame.f_back) is not None and caller.f_code in MARKING
 
     def depth(self) -> int:
         return len(inspect.getouterframes(self._frame, 0))

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar, cast, overload
 from turnstate.errors import NoActiveRun
 from turnstate.turn import frames
 from turnstate.turn.frames import Frame, Resumable
+from turnstate.turn.generators import MARKING
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -156,6 +157,7 @@ def _for_generator(
             except BaseException as error:  # GeneratorExit too: its clean-up is part of the run
                 resume = functools.partial(inner.throw, error)
 
+    MARKING.add(call.__code__)
     return call
 
 
@@ -182,4 +184,5 @@ def _for_async_generator(
             except BaseException as error:
                 step = inner.athrow(error)
 
+    MARKING.add(call.__code__)
     return call

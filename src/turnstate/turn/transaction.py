@@ -27,6 +27,7 @@ from turnstate.format.view import View
 from turnstate.history.timeline import Timeline, refused_in_branch
 from turnstate.state.layer import Layer
 from turnstate.turn import frames, held
+from turnstate.turn.generators import Generator
 from turnstate.turn.work import Work
 
 
@@ -53,6 +54,7 @@ class Transaction:
     failed = has_forked = is_sealed = resumed = False
     version = 0
     result: Any = None
+    shown_by: Generator | None = None
 
     def __init__(
         self,
@@ -312,7 +314,8 @@ class Transaction:
             raise
         for callback in self._root.callbacks:
             try:
-                await settle(callback())
+                with frames.following(self):
+                    await settle(callback())
             except BaseException as error:
                 interruption = _foremost(interruption, error)
         if interruption is not None:

@@ -239,12 +239,13 @@ def asynchronous(turn: BaseTurn[UserT]) -> Turn[UserT]:
 def current() -> Turn[Any]:
     """The running turn. Under `store.sync` it is that blocking turn: see `sync.current`."""
     frame = frames.active()
-    if frame is None or not frame.turns or not frame.turns[-1].transaction.is_open:
+    turns = [turn for turn in frame.turns if not isinstance(turn, frames.Sequel)] if frame else []
+    if not turns or not turns[-1].transaction.is_open:
         raise NoActiveTurn(
             "No turn is running here. Call this inside `store.turn(...)`, or carry the turn into "
             "this thread or task with `with turn.bind():`."
         )
-    return cast(Turn[Any], frame.turns[-1])
+    return cast(Turn[Any], turns[-1])
 
 
 def open_turns() -> list[BaseTurn[Any]]:
