@@ -26,7 +26,6 @@ from turnstate.format.keyring import Keyring, Keys
 from turnstate.operate.check import Damage, check
 from turnstate.operate.copy import copy
 from turnstate.operate.delete import delete
-from turnstate.operate.documents import Documents, Progress
 from turnstate.operate.erase import Erasure, erase_user
 from turnstate.operate.export import export
 from turnstate.operate.export_reader import Lines
@@ -38,6 +37,7 @@ from turnstate.operate.rewind import rewind
 from turnstate.operate.stats import Stats, stats
 from turnstate.state.turn_state import TurnState
 from turnstate.turn.contexts import AsyncOnly, Blocking, ScopeContext, TurnContext
+from turnstate.turn.documents import Documents, Progress
 from turnstate.turn.snapshot import Snapshot, SyncSnapshot, read
 from turnstate.turn.transaction import Transaction
 from turnstate.turn.turn import BaseTurn, SyncTurn, Turn, asynchronous, failed_turns, open_turns

@@ -13,7 +13,7 @@ from tests.operate import sample
 from tests.operate.tools import collect, everything, exported, message, pause_before, say, texts
 from turnstate import InvalidExport
 from turnstate.format import builder
-from turnstate.operate import documents
+from turnstate.turn import documents
 
 
 @pytest.fixture(scope="module")

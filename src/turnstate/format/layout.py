@@ -15,6 +15,9 @@ KEY_CHECK = b"k"
 # The `expires`, long past, of a conversation that a copy or a restore has yet to finish.
 STAGED = 1
 
+# An `updated` from here up is no time: it says when a conversation's pending work is due.
+DUE_FLOOR = 2**52
+
 # The first byte of a cell's key. The first three are loaded with the document.
 STATE, NOTES, GAPS = b"A", b"B", b"C"
 COMMIT, TURN_ID, JOURNAL, MESSAGES = b"c", b"i", b"j", b"m"

@@ -19,7 +19,7 @@ from turnstate.format.codec import decode
 from turnstate.format.draft import Draft
 from turnstate.format.records import new_stamp
 from turnstate.format.view import View
-from turnstate.operate.documents import Documents
+from turnstate.turn.documents import Documents
 
 
 class Conversation(NamedTuple):

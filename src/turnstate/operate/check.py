@@ -11,7 +11,7 @@ from turnstate.format import kinds, layout
 from turnstate.format.layout import ERASED_KEY
 from turnstate.format.ranges import Ranges
 from turnstate.format.records import Head
-from turnstate.operate.documents import ALL_CELLS, Changed, Documents, Progress
+from turnstate.turn.documents import ALL_CELLS, Changed, Documents, Progress
 
 _REST = ALL_CELLS._replace(low=layout.EAGER_SPAN.high)
 _MISSHAPEN = (ValueError, TypeError, AttributeError)

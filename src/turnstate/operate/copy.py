@@ -8,9 +8,9 @@ from turnstate.errors import AlreadyExists
 from turnstate.format import kinds, versions
 from turnstate.format.builder import Builder
 from turnstate.format.parts import Opening
-from turnstate.operate.documents import Changed, Documents
 from turnstate.operate.source import SPANS, Source
 from turnstate.operate.stage import stage
+from turnstate.turn.documents import Changed, Documents
 from turnstate.turn.held import Held
 
 

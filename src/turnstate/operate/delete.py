@@ -3,7 +3,7 @@
 from turnstate.backends.contract import Load
 from turnstate.errors import ConflictError
 from turnstate.format.kinds import describe
-from turnstate.operate.documents import Documents
+from turnstate.turn.documents import Documents
 
 
 async def delete(documents: Documents, name: bytes, if_version: int | None = None) -> bool:

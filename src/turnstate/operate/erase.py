@@ -12,7 +12,7 @@ from turnstate.format.authorship import Authorship
 from turnstate.format.records import Commit
 from turnstate.history.notes import after_removal
 from turnstate.operate.delete import delete
-from turnstate.operate.documents import COMMITS, Changed, Documents
+from turnstate.turn.documents import COMMITS, Changed, Documents
 from turnstate.turn.held import Held
 
 _COMMITS_AT_ONCE = 2000

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from turnstate.backends.contract import Document
 from turnstate.format import layout
 from turnstate.format.export_lines import FORMAT, line, part_line
-from turnstate.operate.documents import Changed, Documents, Progress
 from turnstate.operate.source import SPANS, Source
+from turnstate.turn.documents import Changed, Documents, Progress
 
 
 async def export(

@@ -13,7 +13,7 @@ from turnstate.format.layout import ERASED_KEY
 from turnstate.format.parts import Cell, Message, Opening, Part, Step
 from turnstate.format.ranges import Ranges, read_ranges
 from turnstate.history import notes
-from turnstate.operate.documents import Changed
+from turnstate.turn.documents import Changed
 
 Lines = Iterable[bytes] | Iterable[str] | AsyncIterable[bytes]
 

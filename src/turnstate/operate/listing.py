@@ -8,7 +8,7 @@ from turnstate.backends.contract import Document
 from turnstate.engine.database import Database
 from turnstate.format import layout
 from turnstate.format.records import moment
-from turnstate.operate.documents import Documents
+from turnstate.turn.documents import Documents
 
 PAGE = 200
 

@@ -12,8 +12,8 @@ from turnstate.format.layout import ERASED_KEY, Per
 from turnstate.format.ranges import Ranges, read_ranges
 from turnstate.format.records import Commit, moment
 from turnstate.history.budget import require_count
-from turnstate.operate.documents import Documents
 from turnstate.state.keys import PLAIN
+from turnstate.turn.documents import Documents
 
 _FIRST_PAGE, _PAGE = 25, 250
 

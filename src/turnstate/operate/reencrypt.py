@@ -10,7 +10,7 @@ from turnstate.engine.sending import apply
 from turnstate.errors import CorruptRecord, EncryptionKeyError
 from turnstate.format import layout
 from turnstate.format.records import new_stamp
-from turnstate.operate.documents import ALL_CELLS, Changed, Documents, Progress
+from turnstate.turn.documents import ALL_CELLS, Changed, Documents, Progress
 
 _Send = Callable[[Write], Awaitable[bool]]
 

@@ -15,10 +15,10 @@ from turnstate.errors import AlreadyExists, InvalidExport, LeaseLost
 from turnstate.format import kinds
 from turnstate.format.builder import WRITE_BYTES, Builder
 from turnstate.format.parts import Fingerprint, Opening, Part
-from turnstate.operate.documents import Changed, Documents, Progress
 from turnstate.operate.export_reader import Lines, Reader
 from turnstate.operate.source import SPANS, Source
 from turnstate.operate.stage import stage
+from turnstate.turn.documents import Changed, Documents, Progress
 
 _AT_ONCE = 100
 _NAMED = 10

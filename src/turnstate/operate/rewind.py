@@ -5,7 +5,7 @@ from turnstate.format import layout, versions
 from turnstate.format.draft import Draft
 from turnstate.format.records import new_stamp
 from turnstate.format.view import View
-from turnstate.operate.documents import Documents
+from turnstate.turn.documents import Documents
 
 
 async def rewind(documents: Documents, name: bytes, to: int) -> int:

@@ -11,7 +11,7 @@ from turnstate.format.parts import NO_STAMP, Cell, Message, Opening, Part, Step
 from turnstate.format.ranges import Ranges, read_ranges, write_ranges
 from turnstate.format.records import Commit, Undo
 from turnstate.format.view import View
-from turnstate.operate.documents import COMMITS, Documents
+from turnstate.turn.documents import COMMITS, Documents
 
 _CHUNKS = layout.kind_span(layout.MESSAGES)._replace(limit=8)
 

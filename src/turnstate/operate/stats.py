@@ -9,7 +9,7 @@ from turnstate.backends.contract import Document
 from turnstate.errors import CorruptRecord
 from turnstate.format import kinds, layout
 from turnstate.format.ranges import Ranges, read_ranges
-from turnstate.operate.documents import ALL_CELLS, Changed, Documents, Progress
+from turnstate.turn.documents import ALL_CELLS, Changed, Documents, Progress
 
 
 @dataclass

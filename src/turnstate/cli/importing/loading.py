@@ -14,7 +14,7 @@ from turnstate.cli.importing.entries import Entry, Problem
 from turnstate.cli.terminal import complain
 from turnstate.engine.jobs import Job, block
 from turnstate.operate.backfill import Backfilled, Conversation, Refused, backfill
-from turnstate.operate.documents import Documents
+from turnstate.turn.documents import Documents
 
 _AT_ONCE = 64
 _BYTES_AT_ONCE = 8 * 1024 * 1024
