@@ -12,6 +12,7 @@ SUMMARY = "summary"
 STARTS = "starts"
 PROVIDED = "provided"  # starts in the list that a ChatHistoryProvider was given
 LANDMARKS = "landmarks"
+DERIVED = "derived/"  # and a name: how many messages a value was worked out from, and the value
 NAMES = (SUMMARY, STARTS, PROVIDED, LANDMARKS)
 BUDGETS_KEPT = 4
 
@@ -131,7 +132,11 @@ def after_removal(notes: Mapping[str, bytes], first: int, length: int) -> dict[s
     `first` is the lowest position touched, and `length` is how many messages are left. Notes of
     other names are passed on.
     """
-    kept = {name: raw for name, raw in notes.items() if name not in NAMES}
+    kept = {
+        name: raw
+        for name, raw in notes.items()
+        if name not in NAMES and not (name.startswith(DERIVED) and decode(raw)[0] > first)
+    }
     if length == 0:
         return kept
 

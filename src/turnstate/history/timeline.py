@@ -94,8 +94,8 @@ class Timeline:
 
     def truncate(self, length: int) -> None:
         with self._lock:
-            left = after_removal(self.notes(), length, length)
-            for name in NAMES:
+            left = after_removal(notes := self.notes(), length, length)
+            for name in {*NAMES, *notes}:
                 self.set_note(name, left.get(name))
             del self._added[max(length - self._kept, 0) :]
             self._kept = min(self._kept, length)

@@ -9,6 +9,7 @@ from turnstate.errors import UnsupportedValue
 from turnstate.format.codec import decode, decode_many, encode
 from turnstate.history import compaction, sdk
 from turnstate.history.budget import MAX_BYTES, Budget, CountTokens, FormatName, require_count
+from turnstate.history.notes import DERIVED
 from turnstate.history.reader import Changed, Reader
 from turnstate.history.window import choose_window
 
@@ -173,6 +174,19 @@ class History:
         with self._writing:
             if len(self):
                 self._truncate(0)
+
+    def derive(self, name: str, value: object, *, covers: int) -> None:
+        """For adapters: keep what was worked out from the first `covers` messages, such as a
+        framework's own summary. It goes when one of them is removed or erased."""
+        self.timeline().require_whole_turn("history.derive()")
+        if not 0 < covers <= len(self):
+            raise ValueError(f"covers must be from 1 to {len(self)}, the number of messages.")
+        self.timeline().set_note(DERIVED + name, encode([covers, value], name))
+
+    def derived(self) -> dict[str, Any]:
+        """What `derive` was given and still holds, by name."""
+        notes = self.timeline().notes()
+        return {n[len(DERIVED) :]: decode(notes[n])[1] for n in notes if n.startswith(DERIVED)}
 
     def note_removal(self, position: int) -> None:
         """Messages from `position` on have moved, so that readers in other tasks start again."""
