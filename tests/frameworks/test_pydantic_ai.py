@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import UTC, date, datetime
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 from pydantic_ai import (
     Agent,
     AgentRunResult,
@@ -17,6 +17,7 @@ from pydantic_ai import (
     ModelRequest,
     ModelResponse,
     RunContext,
+    SystemPromptPart,
     TextPart,
     Tool,
     UsageLimits,
@@ -26,6 +27,7 @@ from pydantic_ai.capabilities import Hooks, ProcessHistory
 from pydantic_ai.conversation_store import ConversationConflict, InMemoryConversationStore
 from pydantic_ai.exceptions import UserError
 from pydantic_ai.models import test as test_model
+from pydantic_ai.models.function import FunctionModel
 
 import turnstate
 from tests.frameworks.bots import ModelFailed, answer, transcript
@@ -342,6 +344,120 @@ async def test_a_run_that_waits_for_approval_goes_on_in_a_later_turn(store, scri
     await agent.run(deferred_tool_results=waiting.build_results(approve_all=True), **ANN)
     assert await lines(conversations) == transcript(["one"])
     assert (await conversations.load("chat")).deferred_tool_requests is None
+
+
+@pytest.fixture
+def careful(store, script):
+    return Agent(
+        scripted(script),
+        tools=[Tool(note, requires_approval=True)],
+        output_type=[str, DeferredToolRequests],
+        capabilities=[Turns(store, limit=1)],
+    )
+
+
+async def test_a_limit_keeps_the_calls_that_wait(store, conversations):
+    def plain(text: str) -> str:
+        return "at once"
+
+    options = {"output_type": [str, DeferredToolRequests], "capabilities": [Turns(store, limit=0)]}
+    agent = Agent("test", tools=[plain, Tool(note, requires_approval=True)], **options)
+    paused = await agent.run("one", **ANN)
+    await agent.run(deferred_tool_results=paused.output.build_results(approve_all=True), **ANN)
+    assert ("result", "noted a") in await lines(conversations)
+
+
+@pytest.mark.parametrize("then", ["nothing", "a title", "a branch", "a fork"])
+async def test_a_users_deferred_calls_and_details_leave_a_group_with_her(
+    store, agent, careful, conversations, then
+):
+    await agent.run("blueberry", conversation_id="chat", user_id="bob")
+    async with store.turn("chat", user="ann"):
+        await careful.run("apricot", **ANN)
+        await conversations.update("chat", title="apricot jam", metadata={"ann": "apricot"})
+    async with store.turn("chat", user="bob"):
+        record = await conversations.read_record("chat")
+        await conversations.update("chat", metadata={**record.metadata, "bob": "blueberry"})
+        if then == "a title":
+            await conversations.update("chat", title="blueberry pie")
+        elif then == "a branch":
+            await conversations.branch("chat", at=4, expected_revision=record.revision)
+            [left] = (
+                await conversations.read_record("chat")
+            ).branch_deferred_tool_requests.values()
+            assert left == record.deferred_tool_requests
+        elif then == "a fork":
+            fork = await conversations.fork("chat", new_conversation_id="fork")
+            assert await conversations.load("fork") == fork
+    assert "apricot jam" in await exported(store, "ann") or then == "a title"
+    assert "apricot" not in await exported(store, "bob")
+
+    await store.erase_user("ann")
+
+    assert "apricot" not in await exported(store)
+    record = await conversations.read_record("chat")
+    assert record.title == ("blueberry pie" if then == "a title" else None)
+    assert (record.metadata, record.deferred_tool_requests) == ({"bob": "blueberry"}, None)
+    result = await agent.run("on", conversation_id="chat", user_id="bob")
+    assert result.output == answer(["blueberry", "on"])
+
+
+async def test_words_that_the_first_release_kept_in_the_record_load_and_are_given_to_nobody(
+    store, agent, careful, conversations
+):
+    waiting = (await careful.run("one", **ANN)).output
+    async with store.turn("chat") as turn:
+        (await turn.scope("pydantic_ai.words", per="conversation")).clear()
+        scope = await turn.scope("pydantic_ai", per="conversation")
+        del scope["tickets"]
+        calls = TypeAdapter(DeferredToolRequests).dump_python(waiting, mode="json")
+        scope["record"].update(title="Old", metadata={"a": 1}, deferred_tool_requests=calls)
+    async with store.turn("chat", user="bob"):
+        await conversations.update("chat", metadata={"a": 1, "b": 2})
+    await store.erase_user("bob")
+    record = await conversations.read_record("chat")
+    assert (record.title, record.metadata) == ("Old", {"a": 1})
+    assert record.deferred_tool_requests == waiting
+
+
+@pytest.mark.parametrize("limit", [None, 0, 1, 2, 3])
+async def test_the_system_prompt_is_sent_once_under_any_limit_and_after_an_erasure(store, limit):
+    sent = []
+
+    def respond(messages, info):
+        parts = [part for message in messages for part in message.parts]
+        sent.append([part.content for part in parts if part.part_kind == "system-prompt"])
+        assert parts[0].part_kind == "system-prompt"
+        return ModelResponse([TextPart("ok")])
+
+    agent = Agent(
+        FunctionModel(respond), system_prompt="Be brief.", capabilities=[Turns(store, limit=limit)]
+    )
+    for user in ("ann", "bob", "bob", "erase", "bob", "bob"):
+        if user == "erase":
+            await store.erase_user("ann")
+        else:
+            await agent.run("Hi", conversation_id="chat", user_id=user)
+    assert sent == [["Be brief."]] * 5
+    assert len((await store.read("chat")).history) == 8
+
+
+async def test_a_limit_keeps_the_system_prompt_of_the_current_branch(store, conversations):
+    agent = Agent("test", system_prompt="Unused.", capabilities=[Turns(store, limit=1)])
+    for prompt in ("Left.", "Current."):
+        stored = await conversations.load("chat") or Conversation(conversation_id="chat")
+        first = ModelRequest([SystemPromptPart(prompt), UserPromptPart("Hi")])
+        messages = [first, ModelResponse([TextPart("Hello")])]
+        await conversations.save(replace(stored, messages=messages, new_message_index=None))
+    result = await agent.run("On", **ANN)
+    assert [part.content for part in result.all_messages()[0].parts] == ["Current."]
+
+
+async def test_two_users_runs_with_one_id_are_each_stored_once(agent, conversations):
+    for user in ("ann", "bob"):
+        result = await agent.run(user, conversation_id="chat", user_id=user, run_id="1")
+        assert len(result.new_messages()) == 4
+    assert await lines(conversations) == transcript(["ann", "bob"])
 
 
 async def test_given_messages_start_a_conversation_but_never_double_one(agent, conversations):

@@ -15,6 +15,7 @@ from turnstate import Store, Turn
 from turnstate.integrations.joining import speaker
 from turnstate.integrations.pydantic_ai.conversations import ConversationStore
 from turnstate.integrations.pydantic_ai.log import Log
+from turnstate.integrations.pydantic_ai.recent import recent_messages
 
 _RESULT = TypeAdapter(AgentRunResult[Any])
 
@@ -23,9 +24,9 @@ _RESULT = TypeAdapter(AgentRunResult[Any])
 class Turns(AbstractCapability[Any]):
     """A run's `conversation_id`, `user_id` and `run_id` are its turn's conversation, user and id.
 
-    The run gets the stored messages, or the last `limit` of them, and those that it adds commit
-    when it succeeds. A `run_id` that has committed raises `DuplicateTurn`, with the run's output
-    in JSON form. Inside a turn on its conversation, a run joins that turn.
+    The run gets the stored messages, or the system prompt and the last `limit`, and those that it
+    adds commit when it succeeds. A `run_id` that has committed raises `DuplicateTurn`, with the
+    run's output in JSON form. Inside a turn on its conversation, a run joins that turn.
     """
 
     store: Store
@@ -35,6 +36,8 @@ class Turns(AbstractCapability[Any]):
 
     def __post_init__(self) -> None:
         self._conversations = ConversationStore(self.store)
+        if self.limit is not None and self.limit < 0:
+            raise UserError("`limit` must not be negative.")
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -70,17 +73,16 @@ class Turns(AbstractCapability[Any]):
     async def _run(
         self, turn: Turn[Any], ctx: RunContext[Any], handler: WrapRunHandler
     ) -> AgentRunResult[Any]:
-        conversation = turn.conversation_id
-        stored = await self._conversations.load(conversation, limit=self.limit)
-        if stored is None:
-            await (await Log.of(turn)).require_no_other_messages()
+        conversation, log = turn.conversation_id, await Log.of(turn)
+        if (stored := log.record()) is None:
+            await log.require_no_other_messages()
         elif ctx.messages:
             raise UserError(
                 f"Turns loads the messages of conversation {conversation!r} by itself. Pass "
                 "conversation_id= in place of message_history= or conversation=."
             )
         else:
-            ctx.messages.extend(stored.messages)
+            ctx.messages.extend(await recent_messages(log, stored, self.limit, ctx))
         usage_before = copy(ctx.usage)
         result = await handler()
 

@@ -29,12 +29,12 @@ from turnstate.integrations.pydantic_ai.log import (
     Log,
     Message,
     Place,
-    as_data,
     as_messages,
     new_line,
     place_of,
     placed,
 )
+from turnstate.integrations.pydantic_ai.records import WAITING, as_data, words_of
 
 # Entries are asked for by their id alone, just after their conversation's record was read.
 _last_read: ContextVar[str | None] = ContextVar("turnstate.pydantic_ai", default=None)
@@ -150,9 +150,11 @@ class ConversationStore(conversation_store.ConversationStore):
                 elif tip == record.head_id:
                     raise ConversationConflict(conversation)
 
+            log = await Log.of(turn, with_words=bool(words_of(data)))
             if log.revision != expected_revision:  # another task of this turn came between
                 raise ConversationConflict(conversation)
-            if stored := log.scope.get("record"):
+            if expected_revision is not None:
+                stored = log.data()
                 data.update(title=stored["title"], metadata=stored["metadata"])
             log.write(data, places, parent, added)
 
@@ -168,14 +170,19 @@ class ConversationStore(conversation_store.ConversationStore):
                 path = placed(await source.path(tip), (new_line(), 0))
         if not path:
             raise ConversationConflict(conversation)
-        for author, said in groupby(path, lambda message: message["entry"]["user"]):
+        waiting = as_data(fork)[WAITING]
+        for author, group in groupby(path, lambda message: message["entry"]["user"]):
+            said = list(group)
+            has_calls = waiting is not None and said[-1] is path[-1]
             user = author or self._author(fork)
             async with writing(self._store, conversation, user=user) as turn:
-                log = await Log.of(turn)
+                log = await Log.of(turn, with_words=has_calls)
                 if log.revision is not None:
                     raise ConversationConflict(conversation)
                 await log.require_no_other_messages()
                 turn.history.extend(said)
+                if has_calls:
+                    log.keep_words({WAITING: waiting})
         return path
 
     def _author(self, record: ConversationRecord) -> str | None:
@@ -197,14 +204,15 @@ class ConversationStore(conversation_store.ConversationStore):
     ) -> ConversationRecord:
         if unknown := {*details, *(expected or ())} - {"title", "metadata"}:
             raise NotImplementedError(f"A record has no {', '.join(sorted(unknown))} to update.")
-        async with writing(self._store, conversation_id) as turn:
-            log = await Log.of(turn)
+        user = speaker(self._store, conversation_id, self._user)
+        async with writing(self._store, conversation_id, user=user) as turn:
+            log = await Log.of(turn, with_words=True)
             record = log.record()
             if record is None or record.revision != expected_revision:
                 raise ConversationConflict(conversation_id)
             if any(getattr(record, name) != value for name, value in (expected or {}).items()):
                 raise ConversationConflict(conversation_id)
-            log.scope["record"] = as_data(replace(record, **cast(dict[str, Any], details)))
+            log.keep(as_data(replace(record, **cast(dict[str, Any], details))))
             return cast(ConversationRecord, log.record())
 
     async def delete_record(self, conversation_id: str, *, expected_revision: str) -> None:
@@ -219,6 +227,6 @@ class ConversationStore(conversation_store.ConversationStore):
                 await self._store.delete(conversation_id, if_version=view.version)
             else:
                 await turn.history.clear()
-                log.scope.clear()
+                log.clear()
         except (ConflictError, VersionUnavailable):
             raise ConversationConflict(conversation_id) from None

@@ -10,11 +10,15 @@ from uuid import uuid4
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic_ai.conversation_store import ConversationEntry, ConversationRecord
-from pydantic_ai.messages import ModelMessagesTypeAdapter
+from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter
 
 from turnstate import InvalidStoredValue, Snapshot, Turn, TurnState
+from turnstate.integrations.deposits import deposit, redeem
+from turnstate.integrations.pydantic_ai import records
+from turnstate.integrations.pydantic_ai.records import RECORD, WAITING, Data
 
 SCOPE = "pydantic_ai"
+_WORDS = "pydantic_ai.words"
 
 T = TypeVar("T")
 Message = dict[str, Any]
@@ -24,8 +28,6 @@ Place = tuple[str, int]
 It is stored as a list, so that an export shows the message as plain JSON.
 """
 
-_RECORD = TypeAdapter(ConversationRecord)
-
 
 def as_messages(entries: Sequence[ConversationEntry], user: str | None) -> list[Message]:
     """Each entry's message in Pydantic AI's JSON form, with an `entry` key added."""
@@ -34,10 +36,6 @@ def as_messages(entries: Sequence[ConversationEntry], user: str | None) -> list[
         {**message, "entry": {"id": entry.id, "user": user}}
         for entry, message in zip(entries, dumped, strict=True)
     ]
-
-
-def as_data(record: ConversationRecord) -> dict[str, Any]:
-    return dict(_RECORD.dump_python(record, mode="json", exclude={"conversation_id"}))
 
 
 def place_of(message: Message) -> Place:
@@ -58,15 +56,23 @@ def new_line() -> str:
 
 
 class Log:
-    """The scope has the `record`; the `places` of its head and its branches' tips; the place where
-    each line `forks` off; and the place of the newest message, the `end`."""
+    """The scope has the `record`, and `tickets` for the users' words in it; the `places` of its
+    head and its branches' tips; the place where each line `forks` off; and the place of the newest
+    message, the `end`."""
 
-    def __init__(self, view: Turn[Any] | Snapshot[Any], scope: TurnState) -> None:
-        self._view, self.scope = view, scope
+    def __init__(
+        self, view: Turn[Any] | Snapshot[Any], scope: TurnState, words: TurnState | None
+    ) -> None:
+        self._view, self.scope, self._words = view, scope, words
 
     @classmethod
-    async def of(cls, view: Turn[Any] | Snapshot[Any]) -> Self:
-        return cls(view, await view.scope(SCOPE, per="conversation"))
+    async def of(cls, view: Turn[Any] | Snapshot[Any], *, with_words: bool = False) -> Self:
+        """Most records have no words, so their scope is only loaded to read or to write some."""
+        scope, words = await view.scope(SCOPE, per="conversation"), None
+        if with_words or "tickets" in scope:
+            options = {"authored": True} if isinstance(view, Turn) else {}
+            words = await view.scope(_WORDS, per="conversation", **options)
+        return cls(view, scope, words)
 
     @property
     def revision(self) -> str | None:
@@ -75,13 +81,33 @@ class Log:
     def record(self) -> ConversationRecord | None:
         if "record" not in self.scope:
             return None
-        data = {**self.scope.to_dict()["record"], "conversation_id": self._view.conversation_id}
+        data = {**self.data(), "conversation_id": self._view.conversation_id}
         if data["head_id"] and not len(self._view.history):  # `history.clear()` restarted the chat
-            data["deferred_tool_requests"] = None
-        return self._validated(_RECORD, data)
+            data[WAITING] = None
+        return self._validated(RECORD, data)
 
-    async def find(self, entry_id: str) -> Place | None:
-        if "record" not in self.scope:
+    def data(self) -> Data:
+        stored = self.scope.to_dict()
+        words = {} if self._words is None else redeem(self._words, stored.get("tickets", {}))
+        return records.with_words(stored["record"], words)
+
+    def keep(self, data: Data) -> None:
+        """Store the record. Words that it has had in it since release 0.1 have no known author."""
+        unknown = records.words_of(self.scope.get("record", {})).values()
+        words = {k: v for k, v in records.words_of(data).items() if v not in unknown}
+        self.keep_words(words)
+        self.scope["record"] = records.without(data, words)
+
+    def keep_words(self, words: Data) -> None:
+        if self._words is None:
+            assert not words
+        elif tickets := deposit(self._words, words):
+            self.scope["tickets"] = tickets
+        else:
+            self.scope.pop("tickets", None)
+
+    async def find(self, entry_id: str | None) -> Place | None:
+        if entry_id is None or "record" not in self.scope:
             return None
         if place := self.scope["places"].get(entry_id):
             return place[0], place[1]
@@ -90,14 +116,28 @@ class Log:
                 return place_of(message)
         return None
 
-    async def path(self, tip: Place, limit: int | None = None) -> list[Message]:
-        """The messages from the root to `tip`, or at least the last `limit` of them."""
+    def _reach(self, tip: Place) -> dict[str, int]:
+        """How far the path to `tip` goes along each line."""
         reach: dict[str, int] = {}
         place: Place | None = tip
         while place is not None:
             reach[place[0]] = place[1]
             place = self.scope.get("forks", {}).get(place[0])
-        last = limit
+        return reach
+
+    async def first(self, tip: Place) -> ModelMessage | None:
+        """The root of the path to `tip`, unless it was erased."""
+        root = list(self._reach(tip))[-1], 0
+        oldest = await self._view.history.between(0, 1)
+        if not oldest or "entry" not in oldest[0] or place_of(oldest[0])[0] != root[0]:
+            oldest = (await self.path(tip))[:1]
+        if oldest and place_of(oldest[0]) == root:
+            return self._validated(ModelMessagesTypeAdapter, oldest)[0]
+        return None
+
+    async def path(self, tip: Place, limit: int | None = None) -> list[Message]:
+        """The messages from the root to `tip`, or at least the last `limit` of them."""
+        reach, last = self._reach(tip), limit
         while True:
             messages = await self._messages(last)
             found = [m for m in messages if (at := place_of(m))[1] <= reach.get(at[0], -1)]
@@ -123,7 +163,7 @@ class Log:
 
     def write(
         self,
-        data: dict[str, Any],
+        data: Data,
         places: dict[str, Place],
         parent: Place | None,
         added: Sequence[Message],
@@ -134,7 +174,12 @@ class Log:
             line, _ = self.scope["end"] = list(place_of(added[-1]))
             if parent is not None and parent[0] != line:
                 self.scope.setdefault("forks", {})[line] = list(parent)
-        self.scope.update(record=data, places={tip: list(at) for tip, at in places.items()})
+        self.scope["places"] = {tip: list(at) for tip, at in places.items()}
+        self.keep(data)
+
+    def clear(self) -> None:
+        self.keep_words({})
+        self.scope.clear()
 
     async def require_no_other_messages(self) -> None:
         await self._messages(1)
