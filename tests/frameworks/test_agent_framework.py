@@ -331,6 +331,70 @@ async def test_a_run_joins_a_turn_that_is_open(make, store, stream):
     await assert_holds(store, ["one", "two", "three"])
 
 
+@both_ways
+@pytest.mark.parametrize("then", ["set", "run", "failed turn"])
+@pytest.mark.parametrize("saves", [False, True])
+async def test_a_failed_turn_around_a_run_takes_the_run_and_leaves_the_callers_edits(
+    make, store, sessions, stream, then, saves
+):
+    async def fail(*texts):
+        with pytest.raises(ZeroDivisionError):
+            async with store.turn("chat", user="ann") as turn:
+                for text in texts:
+                    session.state[text] = True
+                    await say(make(), text, session, stream)
+                    if text == "saved":
+                        await turn.save()
+                raise ZeroDivisionError
+
+    session = chat()
+    session.state["coupon"] = "x"
+    await say(make(), "one", session)
+    del session.state["coupon"]
+    kept = ["saved"] * saves
+    await fail(*kept, "first", "second")
+    if then == "failed turn":
+        await fail("first")
+    session.state["later"] = True
+    await say(make(), "two")
+    await (sessions.set("chat", session) if then == "set" else say(make(), "three", session))
+    await assert_holds(store, ["one", *kept, "two", *["three"] * (then != "set")])
+    state = (await sessions.get("chat")).state
+    edits = {key for key, value in state.items() if value in (True, "x")}
+    assert edits == {*kept, "first", "second", "later"}
+
+
+async def test_a_transcript_that_is_sent_again_is_stored_once(make, store):
+    await say(make(tools=[]), "one")
+    again = [Message("user", ["one"]), Message("assistant", [answer(["one"])])]
+    await make(tools=[]).run([*again, Message("user", ["two"])], session=chat())
+    texts = [message.text for message in await HistoryProvider(store).get_messages("chat")]
+    assert texts[:-1] == ["one", answer(["one"]), "two"]
+
+
+async def test_two_providers_on_one_history_are_refused(store, script):
+    audit = HistoryProvider(store, source_id="audit", load_messages=False)
+    with pytest.raises(ValueError, match="another namespace"):
+        await say(Agent(Scripted(script), context_providers=[HistoryProvider(store), audit]), "one")
+
+
+@pytest.mark.parametrize("erased", ["ann", "bob"])
+async def test_a_call_that_waits_for_approval_leaves_a_group_with_its_user(
+    make, store, sessions, erased
+):
+    agent = make(tools=[tool(lambda text: "done", name="charge", approval_mode="always_require")])
+    words = {"ann": "apricot", "bob": "blueberry"}
+    for user, text in words.items():
+        await agent.run(text, session=chat(), function_invocation_kwargs={"user_id": user})
+        assert text in repr((await sessions.get("chat")).state)
+    before = repr((await sessions.get("chat")).state)
+    await store.erase_user(erased)
+    export = b"".join([line async for line in store.export()]).decode()
+    assert words.pop(erased) not in export
+    [other] = words.values()
+    assert (other in repr((await sessions.get("chat")).state)) == (other in before)
+
+
 @pytest.mark.parametrize("shares", [False, True])
 async def test_a_sub_agent_runs_inside_its_callers_turn_and_is_erased(make, store, shares):
     helper = make(tools=[], name="helper").as_tool(arg_name="text", propagate_session=shares)

@@ -16,12 +16,12 @@ from agent_framework import (
 )
 
 from turnstate import DuplicateTurn, Store, Turn
-from turnstate.integrations.agent_framework import sessions
+from turnstate.integrations.agent_framework import records, sessions
 from turnstate.integrations.agent_framework.history import conversation_of
-from turnstate.integrations.agent_framework.sessions import KEY, NOTHING, Seen, seen
+from turnstate.integrations.agent_framework.sessions import NOTHING, Seen, seen
 from turnstate.integrations.agent_framework.streaming import Next, Relay, Response
 from turnstate.integrations.joining import require_store, speaker
-from turnstate.integrations.plain import copied, fitted, put
+from turnstate.integrations.plain import fitted
 
 _FindId = Callable[[AgentContext], str | int | UUID | None]
 _running: ContextVar[tuple[object, ...]] = ContextVar("turnstate.agent_framework.runs", default=())
@@ -111,10 +111,10 @@ class TurnMiddleware(AgentMiddleware):
                     except DuplicateTurn as earlier:
                         return _earlier_response(context, earlier.result)
                 stack.callback(_running.reset, _running.set((*_running.get(), turn.conversation)))
-                loan.load(turn)
+                await loan.load(turn)
                 try:
                     response = await run()
-                    loan.save(turn)
+                    await loan.save(turn, joined=joined)
                 except BaseException:
                     loan.undo()  # while the turn still keeps other runs off the session
                     raise
@@ -144,9 +144,10 @@ class _Loan:
         self._session = session
         self._mine: Seen | None = None
 
-    def load(self, turn: Turn[Any]) -> None:
-        session, stored = self._session, copied(turn.conversation.get(KEY))
-        before, now = sessions.seen_in(turn, session) or NOTHING, sessions.record_of(session)
+    async def load(self, turn: Turn[Any]) -> None:
+        session, stored = self._session, await records.load(turn)
+        sessions.settle(turn, session)
+        before, now = self._given = seen.get(session, NOTHING), sessions.record_of(session)
         # One that has not been in a run here, as when it is moved from another id, comes whole.
         moved = stored is None and not before.in_run
         self._start = now if moved else sessions.merged(stored, before.record, now)
@@ -154,13 +155,15 @@ class _Loan:
         self._loaded = Seen(stored or NOTHING.record, turn.user_id, in_run=True)
         self._mine = seen[session] = self._loaded
 
-    def save(self, turn: Turn[Any]) -> None:
+    async def save(self, turn: Turn[Any], *, joined: bool) -> None:
         record = sessions.record_of(self._session)
-        put(turn.conversation, KEY, record)
+        await records.save(turn, record)
+        if joined:  # a turn of its own fails within the run, which then calls `undo`
+            sessions.hand_over(turn, self._session, *self._given)
         self._mine = seen[self._session] = self._loaded._replace(record=record)
 
     def undo(self) -> None:
-        if self._mine is not None and seen[self._session] is self._mine:
+        if self._mine is not None and seen.get(self._session) is self._mine:
             sessions.restore(self._session, self._start)
             seen[self._session], self._mine = self._loaded, None
 

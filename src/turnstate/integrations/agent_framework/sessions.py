@@ -5,19 +5,25 @@ store, and only what has changed in it since then is applied.
 """
 
 import warnings
+from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, ref
 
 import agent_framework
 from agent_framework import AgentSession
 
-from turnstate import History, Store, Turn
+from turnstate import Store, Turn
+from turnstate.integrations.agent_framework import records
 from turnstate.integrations.agent_framework.history import conversation_of
-from turnstate.integrations.joining import reading, require_store, speaker, writing
-from turnstate.integrations.plain import copied, put, same
-
-KEY = "agent_framework.session"
-Record = dict[str, Any]
+from turnstate.integrations.agent_framework.records import KEY, Record
+from turnstate.integrations.joining import (
+    again_if_deleted,
+    reading,
+    require_store,
+    speaker,
+    writing,
+)
+from turnstate.integrations.plain import copied, same
 
 
 class Seen(NamedTuple):
@@ -30,31 +36,52 @@ NOTHING = Seen({"service_session_id": None, "state": {}})
 seen: WeakKeyDictionary[AgentSession, Seen] = WeakKeyDictionary()
 
 
-class _Pending(NamedTuple):
-    """What a session will have seen once the turn that `set` it commits."""
+class _Fallback(NamedTuple):
+    """What a session goes back to if the turn that took its changes does not commit."""
 
-    turn: ref[History]
-    """Its history stands for it, being one object in a turn's async and blocking form."""
-    before: Seen
-    after: Seen
-
-
-_pending: WeakKeyDictionary[AgentSession, _Pending] = WeakKeyDictionary()
+    turn: Turn[Any]
+    version: int
+    seen: Seen | None
+    edited: Record
+    """What it would hold had no run touched it."""
 
 
-def seen_in(turn: Turn[Any], session: AgentSession) -> Seen | None:
-    """What the session last had from the store, or gave to this turn."""
-    pending = _pending.get(session)
-    if pending and pending.turn() is turn.history and pending.before is seen.get(session, NOTHING):
-        return pending.after
-    return seen.get(session)
+_fallbacks: WeakKeyDictionary[AgentSession, _Fallback] = WeakKeyDictionary()
+
+
+def hand_over(turn: Turn[Any], session: AgentSession, before: Seen | None, edited: Record) -> None:
+    """The turn has taken what differs between `before` and `edited`, and may yet fail."""
+    if (earlier := _fallbacks.get(session)) is not None and earlier.version == turn.version:
+        edited = merged(earlier.edited, (before or NOTHING).record, edited)
+        before = earlier.seen
+    _fallbacks[session] = _Fallback(turn, turn.version, before, edited)
+    turn.after_commit(partial(_confirm, ref(session), turn))
+
+
+def _confirm(session: ref[AgentSession], turn: Turn[Any]) -> None:
+    if (live := session()) is not None and live in _fallbacks and _fallbacks[live].turn is turn:
+        del _fallbacks[live]
+
+
+def settle(turn: Turn[Any], session: AgentSession) -> None:
+    """If its last turn failed, take that turn's runs out of the session, and keep the edits."""
+    if (fallback := _fallbacks.get(session)) is None:
+        return
+    if fallback.turn.version != fallback.version:  # it has saved
+        del _fallbacks[session]
+    elif fallback.turn.history is not turn.history:  # which a turn's two forms share
+        del _fallbacks[session]
+        now = record_of(session)
+        restore(session, merged(fallback.edited, seen.pop(session).record, now), keeping=now)
+        if fallback.seen is not None:
+            seen[session] = fallback.seen
 
 
 def record_of(session: AgentSession) -> Record:
     record: Record = AgentSession.to_dict(session)
     if not isinstance(record["service_session_id"], str | None):
         record["service_session_id"] = dict(record["service_session_id"])
-    return copied(record)
+    return copied(record) if record["state"] else record
 
 
 def merged(stored: Record | None, before: Record, now: Record) -> Record:
@@ -70,7 +97,7 @@ def merged(stored: Record | None, before: Record, now: Record) -> Record:
 
 def restore(session: AgentSession, record: Record, keeping: Record | None = None) -> None:
     """Make the session hold `record`. Values that are as in `keeping` stay the same objects."""
-    loaded = AgentSession.from_dict(copied(record))
+    loaded = AgentSession.from_dict(copied(record) if record["state"] else record)
     for key, value in (keeping or NOTHING.record)["state"].items():
         if key in record["state"] and same(record["state"][key], value):
             loaded.state[key] = session.state[key]
@@ -89,11 +116,11 @@ with warnings.catch_warnings():
         def __init__(self, store: Store) -> None:
             self._store = require_store(store)
 
+        @again_if_deleted
         async def get(self, session_id: str) -> AgentSession | None:
-            view = await reading(self._store, conversation_of(session_id))
-            if KEY not in view.conversation:
+            record = await records.load(await reading(self._store, conversation_of(session_id)))
+            if record is None:
                 return None
-            record = copied(view.conversation[KEY])
             session = AgentSession.from_dict(copied(record))
             seen[session] = Seen(record)
             return session
@@ -106,32 +133,27 @@ with warnings.catch_warnings():
             before = seen.get(session)
             if conversation != own and before is not None:
                 async with writing(self._store, own, user=before.user) as turn:
+                    settle(turn, session)
                     if KEY in turn.conversation:  # or the next run would not see the changes
-                        _apply(turn, session)
+                        await _apply(turn, session)
             user = (before or NOTHING).user or speaker(self._store, conversation)
             async with writing(self._store, conversation, user=user) as turn:
                 if conversation == own:
-                    _apply(turn, session)
+                    await _apply(turn, session)
                 else:
-                    turn.conversation[KEY] = record_of(session)
+                    await records.save(turn, record_of(session))
 
         async def delete(self, session_id: str) -> None:
             """Remove the session's state. Its history stays: `store.delete` removes both."""
             async with writing(self._store, conversation_of(session_id)) as turn:
-                turn.conversation.pop(KEY, None)
+                await records.save(turn, None)
 
 
-def _apply(turn: Turn[Any], session: AgentSession) -> None:
-    now, before, stored = record_of(session), seen_in(turn, session), turn.conversation.get(KEY)
+async def _apply(turn: Turn[Any], session: AgentSession) -> None:
+    stored = await records.load(turn)
+    settle(turn, session)
+    now, before = record_of(session), seen.get(session)
     record = now if before is None or stored is None else merged(stored, before.record, now)
-    put(turn.conversation, KEY, record)
-    after = (before or NOTHING)._replace(record=now)
-    pending = _pending[session] = _Pending(ref(turn.history), seen.get(session, NOTHING), after)
-    turn.after_commit(lambda: _advance(session, pending))
-
-
-def _advance(session: AgentSession, pending: _Pending) -> None:
-    if _pending.get(session) is pending:
-        del _pending[session]
-        if seen.get(session, NOTHING) is pending.before:  # no run has had the session since
-            seen[session] = pending.after
+    await records.save(turn, record)
+    hand_over(turn, session, before, now)
+    seen[session] = (before or NOTHING)._replace(record=now)
