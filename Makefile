@@ -41,6 +41,8 @@ $(BIN)/uv:
 
 .venv/all.stamp: pyproject.toml | $(BIN)/uv
 	$(INSTALL) '.[all]' --group test --group frameworks --group lint
+	@# It pins an older Pydantic AI than ours needs. Its store, which we compare with, runs on both.
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps pydantic-ai-harness==0.81.0
 	touch $@
 
 .venv/bench.stamp: pyproject.toml | $(BIN)/uv

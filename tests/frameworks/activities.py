@@ -1,8 +1,12 @@
-"""What the bots on Microsoft's two activity SDKs share. They keep their lines in state."""
+"""What the bots on Microsoft's two activity SDKs share.
+
+They keep their lines in state, but those of a group in the history, where each has its author.
+"""
 
 import asyncio
 
-from tests.frameworks.bots import exchange
+import turnstate
+from tests.frameworks.bots import GROUP, exchange, shareable
 
 SERVICE_URL = "https://channel.invalid/"
 
@@ -25,12 +29,19 @@ def activity_of(message, **fields):
     return activity(message.text, message.conversation, message.user, message.id, **fields)
 
 
-async def converse(script, text, lines, notes, user_notes, emit=None):
+async def lines_in(history):
+    return [(message["role"], message["content"]) for message in await history.messages()]
+
+
+async def converse(script, activity, lines, notes, user_notes, emit=None):
     """Change the three lists in place as a run with a tool would, and return the reply."""
+    text, chat = activity.text, activity.conversation.id
+    if chat == GROUP:
+        lines = await lines_in(history := turnstate.current().history)
     heard = [said for kind, said in lines if kind == "user"] + [text]
     *steps, _ = exchange(heard)
     lines.extend(map(list, steps))
-    notes.append(text)
+    notes.append(shareable(chat, text))
     user_notes.append(text)
     reply = ""
     async for piece in script.pieces(heard):
@@ -38,6 +49,8 @@ async def converse(script, text, lines, notes, user_notes, emit=None):
         if emit:
             emit(piece)
     lines.append(["reply", reply])
+    if chat == GROUP:
+        history.extend({"role": kind, "content": said} for kind, said in lines[len(history) :])
     return reply
 
 

@@ -34,6 +34,7 @@ os.environ.update(
     OPENAI_AGENTS_DISABLE_TRACING="1", LANGSMITH_TRACING="false", PYDANTIC_AI_NO_VERSION_CHECK="1"
 )
 
+GROUP = "group"
 NAMES = [module.name for module in pkgutil.iter_modules(__path__)]
 
 
@@ -53,6 +54,9 @@ class About(NamedTuple):
     """False if all it has locally is memory: then it is not killed, and its time is marked."""
     resumes: bool = False
     """True if a failed run keeps its steps, for a redelivery to go on from."""
+    groups: bool = False
+    """True if users can share the conversation `GROUP`, where its notes are `shareable`."""
+    user_state_is_per_chat: bool = False
 
 
 class Message(NamedTuple):
@@ -87,6 +91,11 @@ class Bot(Protocol):
 
 def noted(text):
     return f"noted {text}"
+
+
+def shareable(conversation, text):
+    """As the manual says to, a bot puts no words into state that a group shares: only a number."""
+    return text.split()[-1] if conversation == GROUP else text
 
 
 def answer(heard):

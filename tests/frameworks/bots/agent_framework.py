@@ -18,7 +18,7 @@ from agent_framework import (
     tool,
 )
 
-from tests.frameworks.bots import About, Memory, noted
+from tests.frameworks.bots import About, Memory, noted, shareable
 from turnstate.integrations.agent_framework import HistoryProvider, SessionStore, TurnMiddleware
 
 ABOUT = About(
@@ -26,13 +26,14 @@ ABOUT = About(
     packages=["agent-framework-core"],
     own="`FileHistoryProvider` and `FileSessionStore`, which do not sync to disk",
     remedies="It stores a run's messages only when the run has ended, unless told otherwise.",
+    groups=True,
 )
 
 
 @tool
 async def note(text: str, ctx: FunctionInvocationContext) -> str:
     """Take a note."""
-    ctx.session.state.setdefault("notes", []).append(text)
+    ctx.session.state.setdefault("notes", []).append(shareable(ctx.session.session_id, text))
     return noted(text)
 
 

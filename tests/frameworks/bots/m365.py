@@ -13,8 +13,8 @@ from microsoft_agents.hosting.core import (
 )
 from microsoft_agents.testing import MockUserTokenClient
 
-from tests.frameworks.activities import activity, activity_of, converse, streamed
-from tests.frameworks.bots import About, Memory
+from tests.frameworks.activities import activity, activity_of, converse, lines_in, streamed
+from tests.frameworks.bots import GROUP, About, Memory
 from turnstate.integrations.m365 import Storage, TurnMiddleware
 
 ABOUT = About(
@@ -22,6 +22,7 @@ ABOUT = About(
     packages=["microsoft-agents-hosting-core"],
     own="`MemoryStorage`, made to copy items as its durable storages do, which need Azure",
     own_is_durable=False,
+    groups=True,
 )
 
 
@@ -73,6 +74,7 @@ def application(storage, **options):
 class Bot:
     def __init__(self, script, storage, store=None):
         self._storage, self._channel, self._app = storage, Channel(), application(storage)
+        self._store = store
         if store is not None:
             self._channel.adapter.use(TurnMiddleware(store))
 
@@ -84,7 +86,7 @@ class Bot:
             if stream:
                 stream._is_streaming_channel, stream._interval = True, 0
             emit = stream and stream.queue_text_chunk
-            reply = await converse(script, context.activity.text, *lists, emit)
+            reply = await converse(script, context.activity, *lists, emit)
             await (stream.end_stream() if stream else context.send_activity(reply))
 
     async def say(self, message):
@@ -101,8 +103,11 @@ class Bot:
         seen = Activity.model_validate(activity("", conversation, user))
         state = TurnState.with_storage(self._storage)
         await state.load(TurnContext(self._channel.adapter, seen), self._storage)
+        lines = list(map(tuple, state.get_value("ConversationState.lines", list)))
+        if conversation == GROUP:
+            lines = await lines_in((await self._store.read(GROUP)).history)
         return Memory(
-            list(map(tuple, state.get_value("ConversationState.lines", list))),
+            lines,
             state.get_value("ConversationState.notes", list),
             state.get_value("UserState.notes", list),
         )

@@ -17,6 +17,7 @@ ABOUT = About(
     packages=["openai-agents"],
     own="`SQLiteSession` on a file, one kept open for each conversation",
     remedies="Its runner leaves a tool call that has no result out of the next request.",
+    groups=True,
 )
 
 

@@ -12,8 +12,8 @@ from pydantic_ai import (
     UsageLimits,
 )
 from pydantic_ai.conversation import Conversation
-from pydantic_ai.conversation_store import InMemoryConversationStore
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
+from pydantic_ai_harness.conversation_store import SqliteConversationStore
 
 import turnstate
 from tests.frameworks.bots import About, Memory, noted
@@ -21,11 +21,11 @@ from turnstate.integrations.pydantic_ai import ConversationStore, Turns
 
 ABOUT = About(
     title="Pydantic AI",
-    packages=["pydantic-ai-slim"],
-    own="`InMemoryConversationStore`, the only one it ships, with a load and a save for each run",
+    packages=["pydantic-ai-slim", "pydantic-ai-harness"],
+    own="`SqliteConversationStore` on a file, with a load and a save for each run",
     remedies="Its errors are `ConversationConflict`: it refuses a run that is behind, after the "
     "run, and loses no update. A `run_id` that is in the history already is refused with an error.",
-    own_is_durable=False,
+    groups=True,
 )
 
 
@@ -116,4 +116,4 @@ async def ours(store, script, *, wrapped=True):
 
 @asynccontextmanager
 async def own(folder, script):
-    yield Bot(script, InMemoryConversationStore())
+    yield Bot(script, SqliteConversationStore(database=folder / "own.db"))

@@ -8,8 +8,8 @@ from microsoft_teams.apps.events import ActivityEvent, CoreActivity
 from microsoft_teams.apps.state import TurnStateLoader
 from microsoft_teams.common import Client, LocalStorage
 
-from tests.frameworks.activities import SERVICE_URL, activity_of, converse, streamed
-from tests.frameworks.bots import About, Memory
+from tests.frameworks.activities import SERVICE_URL, activity_of, converse, lines_in, streamed
+from tests.frameworks.bots import GROUP, About, Memory
 from turnstate.integrations.teams import Storage, install
 
 ABOUT = About(
@@ -17,6 +17,8 @@ ABOUT = About(
     packages=["microsoft-teams-apps"],
     own="`LocalStorage`, in memory, which is the only storage that it has",
     own_is_durable=False,
+    groups=True,
+    user_state_is_per_chat=True,
 )
 
 
@@ -73,7 +75,7 @@ class Bot:
             lists = [chat.setdefault("lines", []), chat.setdefault("notes", [])]
             lists.append(user.setdefault("notes", []))
             emit = ctx.stream.emit if ctx.activity.id in self.channel.listeners else None
-            reply = await converse(script, ctx.activity.text, *lists, emit)
+            reply = await converse(script, ctx.activity, *lists, emit)
             if emit is None:
                 await ctx.send(reply)
             return {"status": 200, "body": reply}
@@ -95,6 +97,8 @@ class Bot:
     async def recall(self, conversation, user):
         state = await TurnStateLoader(self._storage).load(conversation, user)
         lines = list(map(tuple, state.conversation.get("lines", ())))
+        if conversation == GROUP:
+            lines = await lines_in((await self._storage.store.read(GROUP)).history)
         return Memory(lines, state.conversation.get("notes", []), state.user.get("notes", []))
 
 
