@@ -31,6 +31,7 @@ from turnstate.operate.export import export
 from turnstate.operate.export_reader import Lines
 from turnstate.operate.listing import ConversationInfo, conversations
 from turnstate.operate.log import SyncVersion, Version, log
+from turnstate.operate.namespaces import drop_namespace, namespaces
 from turnstate.operate.reencrypt import reencrypt
 from turnstate.operate.restore import Restored, restore
 from turnstate.operate.rewind import rewind
@@ -96,6 +97,14 @@ class Store(AsyncOnly):
     def namespace(self, name: Id) -> "Store":
         """Another tenant or bot, on the same connections."""
         return Store(self._connector, name)
+
+    def namespaces(self) -> AsyncIterator[str]:
+        """The database's namespaces that hold anything, by name."""
+        return namespaces(self.documents)
+
+    async def drop_namespace(self, name: Id, *, progress: Progress | None = None) -> bool:
+        """Remove all of a namespace for good, as its turns end, and say whether it held any."""
+        return await drop_namespace(self.namespace(name).documents, progress)
 
     @property
     def sync(self) -> "SyncStore":
@@ -293,6 +302,12 @@ class SyncStore:
 
     def namespace(self, name: Id) -> "SyncStore":
         return SyncStore(self.asynchronous.namespace(name))
+
+    def namespaces(self) -> Iterator[str]:
+        return iterate(self.asynchronous.namespaces())
+
+    def drop_namespace(self, name: Id, *, progress: Progress | None = None) -> bool:
+        return block(self.asynchronous.drop_namespace(name, progress=progress))
 
     @overload
     def turn(

@@ -79,6 +79,20 @@ async def test_namespaces_of_any_bytes_spread_over_nodes_and_are_all_swept(nodes
         assert len(await other.recent(namespace, tag=b"{t}", before=None, limit=9)) == 1
 
 
+async def test_namespaces_on_every_node_are_listed_and_dropped_to_the_last_key(nodes, open_store):
+    store, names = open_store(url_of(nodes[0])), sorted(map(str, range(12)))
+    for name in names:
+        async with store.namespace(name).turn("chat", user="ann") as turn:
+            turn.user["n"] = 1
+    assert all(map(keys_of, nodes))
+    assert list(open_store(url_of(nodes[1])).sync.namespaces()) == names
+    for name in names[:3]:
+        assert await store.drop_namespace(name)
+    assert [name async for name in store.namespaces()] == names[3:]
+    left = b" ".join(key for node in nodes for key in keys_of(node))
+    assert [locate(name.encode())[1] in left for name in names] == [False] * 3 + [True] * 9
+
+
 async def test_a_cluster_has_only_database_zero(nodes, connect_redis):
     with pytest.raises(StorageError, match=r"cluster mode|DB index"):
         await connect_redis(url_of(nodes[0]) + "/1")

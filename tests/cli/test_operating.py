@@ -161,3 +161,13 @@ def test_ui_serves_the_store_until_ctrl_c(shop):
         finally:
             process.send_signal(signal.SIGINT)
         assert (process.stderr.read(), process.wait()) == (b"", 130)
+
+
+def test_namespaces_are_listed_and_one_is_dropped_only_when_asked_twice(cli, shop):
+    with shop.namespace("acme\x1b").turn("chat") as turn:
+        turn.conversation["n"] = 1
+    assert cli("namespaces").out.splitlines() == [r"acme\x1b", "default"]
+    assert "--yes" in cli("drop-namespace", "default").error
+    assert cli("drop-namespace", "acme\x1b", "--yes").status == 0
+    assert cli("namespaces", "--json").rows == [{"name": "default"}]
+    assert "no namespace 'acme'" in cli("drop-namespace", "acme", "--yes").error

@@ -11,7 +11,7 @@ on its name. An expired document is absent for every reader.
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from enum import Enum
 from typing import NamedTuple
 
@@ -187,6 +187,13 @@ class Backend(ABC):
     async def watch(self, namespace: bytes, names: Sequence[bytes], seconds: float) -> None:
         """Pause a waiter. A backend that can tell when one of `names` is released ends early."""
         await asyncio.sleep(seconds)
+
+    async def namespaces(self) -> Collection[bytes] | None:
+        """Each namespace that has a document, in any order; `None` if the backend cannot tell.
+
+        It may name some that have none. It need not be atomic.
+        """
+        return None
 
     async def confirm(self, namespace: bytes) -> None:  # noqa: B027 (optional)
         """Wait until all that was read so far is as durable as a commit would be.

@@ -114,6 +114,9 @@ class MemoryBackend(Backend):
     ) -> list[Document]:
         return heapq.nsmallest(limit, (h for h in self._headers(namespace, tag) if h.name > after))
 
+    async def namespaces(self) -> list[bytes]:
+        return list(self._documents)
+
     async def sweep(self, limit: int) -> int:
         expired = [
             (namespace, name)

@@ -70,6 +70,16 @@ def _table(first: Sequence[ConversationInfo], rest: Iterator[ConversationInfo]) 
             )
 
 
+@command("namespaces", PANEL)
+def namespaces(store: Store, as_json: JsonOption = False) -> None:
+    """List the namespaces that hold anything."""
+    for name in store.sync.namespaces():
+        if as_json:
+            print_json({"name": name})
+        else:
+            terminal.say(name)
+
+
 @command("show", PANEL)
 def show(
     store: Store,

@@ -82,6 +82,21 @@ def _listed(title: str, items: Sequence[str]) -> None:
             say(f"  {item}")
 
 
+@command("drop-namespace", PANEL)
+def drop_namespace(
+    store: Store,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The tenant or bot.")],
+    yes: YesOption = False,
+) -> None:
+    """Remove all of a namespace, for good."""
+    confirm(f"Drop all of namespace {name!r} for good, from {location_of(store)}?", yes=yes)
+    with terminal.progress("Dropping") as report:
+        held_any = store.sync.drop_namespace(name, progress=report)
+    if not held_any:
+        raise terminal.Failure(f"There is no namespace {name!r} in this store.")
+    say(f"Dropped namespace {name!r}.")
+
+
 @command("sweep", PANEL)
 def sweep(store: Store, yes: YesOption = False) -> None:
     """Delete the expired conversations of every namespace now."""

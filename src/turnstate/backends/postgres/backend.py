@@ -107,6 +107,16 @@ class PostgresBackend(Backend):
     ) -> list[Document]:
         return await self._list("list_by_name", namespace, tag, after, limit)
 
+    async def namespaces(self) -> list[bytes]:
+        # One seek for each, where DISTINCT would read the whole index.
+        first = f'select namespace from "{self._address.schema}".documents'
+        query = f"""with recursive found(space) as (
+            ({first} order by 1 limit 1) union all
+            select ({first} where namespace > space order by 1 limit 1)
+            from found where space is not null
+        ) select space from found where space is not null"""
+        return [space for (space,) in await self._pool.fetch(query, [])]
+
     async def sweep(self, limit: int) -> int:
         total = 0
         while most := min(limit - total, MOST_LOCKS):

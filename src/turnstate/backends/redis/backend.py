@@ -147,6 +147,18 @@ class RedisBackend(Backend):
     ) -> list[Document]:
         return await self._list(namespace, b"names", tag, b"(" + after, limit)
 
+    async def namespaces(self) -> set[bytes]:
+        found: set[bytes] = set()
+        walked = None
+        while walked != (owners := await self._topology.owners()):  # or a slot moved meanwhile
+            for key in {address: key for key, address in owners.items()}.values():
+                cursor = None
+                while cursor != b"0":
+                    cursor, some = await self._topology.run(scripts.SPACES, key, cursor or b"0")
+                    found.update(some)
+            walked = owners
+        return found
+
     async def sweep(self, limit: int) -> int:
         def sweep_shard(shard: bytes, most: int) -> Awaitable[Any]:
             return self._run(scripts.SWEEP, shard, most, DEAD_LEASE_SECONDS)

@@ -34,6 +34,7 @@ LIST = _script("plan leases reading list")
 SWEEP = _script("plan leases reading writing sweep")
 CONFIRM = _script("plan leases confirm", replicated=True)
 REWRITE = _script("plan rewrite")
+SPACES = _script("spaces")
 FORMAT = _script("format")
 PERMISSIONS = _script("permissions", flags="flags=no-writes")
 

@@ -77,6 +77,12 @@ class Topology:
                 break
         raise error_for(reply, self._target)
 
+    async def owners(self) -> dict[bytes, Address]:
+        """Who has each of our keys now. A cluster is asked again."""
+        self._suspect = self._owners[layout.FORMAT_KEY]
+        await self._locate()
+        return {key: node.address for key, node in self._owners.items()}
+
     async def close(self) -> None:
         if self._locating:
             self._locating.cancel()

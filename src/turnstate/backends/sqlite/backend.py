@@ -95,6 +95,9 @@ class SQLiteBackend(Backend):
     ) -> list[Document]:
         return await self._read(lambda db: tables.scan(db, namespace, tag, after, limit))
 
+    async def namespaces(self) -> list[bytes]:
+        return await self._read(tables.spaces)
+
     async def sweep(self, limit: int) -> int:
         if self._scrub_due.is_set():
             self._scrub_due.clear()

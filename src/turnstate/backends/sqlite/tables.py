@@ -151,6 +151,16 @@ def scan(
     )
 
 
+def spaces(db: Connection) -> list[bytes]:
+    # One seek for each, where DISTINCT would read the whole index.
+    query = """WITH RECURSIVE found(space) AS (
+        SELECT min(space) FROM documents UNION ALL
+        SELECT (SELECT min(space) FROM documents WHERE space > found.space)
+        FROM found WHERE space IS NOT NULL
+    ) SELECT space FROM found WHERE space IS NOT NULL"""
+    return [space for (space,) in db.execute(query).fetchall()]
+
+
 def sweep(db: Connection, limit: int) -> int:
     expired = db.execute(
         f"SELECT space, name, id FROM documents d WHERE expires <= ? AND NOT {_HELD} LIMIT ?",

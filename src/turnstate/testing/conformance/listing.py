@@ -77,6 +77,15 @@ class ListingTests(Fixtures):
         }.items():
             assert await kit.scanned(backend, tag) == await kit.latest(backend, tag) == tagged
 
+    async def test_namespaces_names_each_that_has_a_document(self, backend: Backend) -> None:
+        for namespace in ODD_BYTES:
+            await kit.apply(backend, kit.create(b"a", tag=[b"t:"]), namespace=namespace)
+        found = await backend.namespaces()
+        if type(backend).namespaces is Backend.namespaces:
+            assert found is None
+        else:
+            assert set(found or ()) >= set(ODD_BYTES)
+
     async def test_a_lease_alone_lists_nothing(self, backend: Backend) -> None:
         await kit.hold(backend, b"a")
         assert await kit.scanned(backend) == await kit.latest(backend) == []
