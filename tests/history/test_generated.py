@@ -6,8 +6,9 @@ import random
 
 import pytest
 
-from tests.history.judge import FORMATS, faults, is_users_own
+from tests.history.judge import FORMATS, Signer, faults, is_users_own
 from tests.history.shapes import (
+    ANTHROPIC,
     NAMES,
     RESPONSES,
     calls,
@@ -17,7 +18,11 @@ from tests.history.shapes import (
     step,
     user,
 )
+from tests.history.test_recorded import RECORDED
+from tests.history.test_repair import FRAMEWORKS
+from tests.support.needs import data_rows
 from turnstate.history.tokens import estimate_tokens
+from turnstate.history.transcript import describe
 
 SEEDS = int(os.environ.get("TURNSTATE_TEST_SEEDS", "12"))
 
@@ -115,3 +120,56 @@ async def test_every_budget_gives_a_valid_window_that_ends_as_the_history_does(m
         assert faults(f, window) == []
         assert fits(window, **budget) or (len(window) == 3 and is_the_least(window, budget))
         assert window[-2] == history[-2]
+
+
+def mangled(chance, value):
+    """With something at some depth missing, or of the wrong kind."""
+    if not isinstance(value, dict | list) or not value or chance.random() < 0.15:
+        return chance.choice(
+            [None, "", " ", [], {}, 7, b"x", "x" * 900, [None], [{}], ("a",), True]
+        )
+    copy = value.copy()
+    key = chance.choice(list(value) if isinstance(value, dict) else range(len(value)))
+    if chance.random() < 0.3:
+        del copy[key]
+    else:
+        copy[key] = mangled(chance, value[key])
+    return copy
+
+
+async def test_no_damage_to_a_real_request_makes_a_window_or_a_reading_fail(history_of):
+    requests = [row["messages"] for file in RECORDED for row in data_rows(f"{file}.jsonl")]
+    requests += [*FRAMEWORKS.values(), *([photo(f, "QUJD"), *step(f)] for f in FORMATS)] * 8
+    for seed in range(SEEDS * 25):
+        chance = random.Random(seed)
+        messages = [m for _ in range(chance.randint(1, 2)) for m in chance.choice(requests)]
+        for _ in range(4):
+            messages = mangled(chance, messages) if chance.random() < 0.9 else messages
+            messages = (
+                [m for m in messages if isinstance(m, dict)] if isinstance(messages, list) else []
+            )
+        assert all(isinstance(part.text, str) for m in messages for part in describe(m).parts)
+        target = chance.choice(FORMATS)
+        async with history_of([user("first"), *messages]) as history:
+            for budget in (a_budget(chance), {**a_budget(chance), "format": NAMES[target]}):
+                assert await history.window(**budget) == await history.window(**budget) != [], seed
+
+
+@pytest.mark.parametrize("budget", [{"max_messages": 9}, {"max_tokens": 700}], ids=str)
+async def test_no_shortening_leaves_thinking_whose_signature_is_broken(history_of, budget):
+    for seed in range(SEEDS):
+        chance, signer = random.Random(seed), Signer()
+        async with history_of([user()]) as history:
+            for n in range(40):
+                if chance.random() < 0.05:
+                    await history.compact(lambda messages, n=n: f"summary {n}", keep=2)
+                window = await history.window(**budget)
+                assert faults(ANTHROPIC, window) == signer.broken(window) == [], seed
+                thought = [signer.think(window)] * (chance.random() < 0.5)
+                if chance.random() < 0.7:
+                    text = "row " * chance.choice([1, 60, 2000])
+                    asked, answered = step(ANTHROPIC, text=text)
+                    history.extend([says(thought + asked["content"]), answered])
+                else:
+                    history.append(says([*thought, {"type": "text", "text": "so"}]))
+                    history.extend([user(f"question {n}")] * (chance.random() < 0.8))

@@ -19,6 +19,7 @@ from tests.history.shapes import (
     chat,
     results,
     says,
+    step,
     user,
 )
 
@@ -187,6 +188,123 @@ async def test_an_item_id_is_sent_once_though_it_repeats_in_a_later_turn(history
         assert await history.window() == [user(), *made, user(), reply]
 
 
+@each_format
+async def test_a_history_that_ends_on_an_empty_user_message_still_ends_on_the_user(history_of, f):
+    async with history_of([*chat(1, f), user("", f)]) as history:
+        window = await history.window()
+        assert is_users_own(window[-1])
+        assert faults(f, window) == []
+        history.extend([says("Yes?", f), user("hi", f)])
+        assert (await history.window())[:3] == window
+
+
+@pytest.mark.parametrize("f", [ANTHROPIC, GEMINI, BEDROCK])
+async def test_a_history_that_ends_on_a_result_without_a_call_still_ends_on_the_user(window_of, f):
+    assert is_users_own((await window_of([*chat(1, f), *results(f, "a")]))[-1])
+
+
+def with_function(**fields):
+    [message] = calls(CHAT, "a")
+    message["tool_calls"][0]["function"] |= fields
+    return message
+
+
+WORDS_BLOCK = {"type": "text", "text": "so"}
+USE = calls(ANTHROPIC, "a")[0]["content"][0]
+HALF_MADE = {
+    "unsigned thinking": (ANTHROPIC, [says([{"type": "thinking", "thinking": "hm"}])], []),
+    "an empty signature": (
+        ANTHROPIC,
+        [says([{"type": "thinking", "thinking": "hm", "signature": ""}, WORDS_BLOCK])],
+        [says([WORDS_BLOCK])],
+    ),
+    "only reasoning": (CHAT, [{**says(""), "reasoning_content": "hm"}], []),
+    "half of the arguments": (
+        CHAT,
+        [with_function(arguments='{"sku": "A'), *results(CHAT, "a")],
+        step(CHAT),
+    ),
+    "no name": (
+        CHAT,
+        [with_function(name=""), *results(CHAT, "a")],
+        [with_function(name="unnamed_tool"), *results(CHAT, "a")],
+    ),
+    "no id": (ANTHROPIC, [says([WORDS_BLOCK, {**USE, "id": None}])], [says([WORDS_BLOCK])]),
+    "input as text": (
+        ANTHROPIC,
+        [says([{**USE, "input": '{"sku'}]), *results(ANTHROPIC, "a")],
+        step(ANTHROPIC),
+    ),
+    "a blank in a result": (
+        ANTHROPIC,
+        step(ANTHROPIC, text=[{"type": "text", "text": " "}, WORDS_BLOCK]),
+        step(ANTHROPIC, text=[WORDS_BLOCK]),
+    ),
+    "one id twice": (
+        ANTHROPIC,
+        [*calls(ANTHROPIC, "a", "a"), *results(ANTHROPIC, "a", "a")],
+        step(ANTHROPIC),
+    ),
+    "one id for two calls": (
+        CHAT,
+        [*calls(CHAT, "a", "a"), *results(CHAT, "a"), *results(CHAT, "a", text="other")],
+        step(CHAT) + step(CHAT, text="other"),
+    ),
+    "responses in two contents": (
+        GEMINI,
+        [*calls(GEMINI, "a", "b"), *results(GEMINI, "a"), *results(GEMINI, "b")],
+        [*calls(GEMINI, "a", "b"), *results(GEMINI, "a", "b")],
+    ),
+    "a result in another format": (CHAT, [*calls(CHAT, "a"), *results(ANTHROPIC, "a")], step(CHAT)),
+}
+
+
+@pytest.mark.parametrize(("f", "stored", "sent"), HALF_MADE.values(), ids=list(HALF_MADE))
+async def test_what_is_half_made_is_mended_or_left_out(window_of, f, stored, sent):
+    assert await window_of([user("go", f), *stored]) == [user("go", f), *sent]
+
+
+async def test_only_the_last_four_cache_marks_are_sent_at_any_depth(window_of):
+    marked = [{**WORDS_BLOCK, "cache_control": {"type": "ephemeral"}}]
+    later = [says(marked), user(marked)] * 2
+    window = await window_of([user(marked), *step(ANTHROPIC, text=marked), *later])
+    assert window == [user([WORDS_BLOCK]), *step(ANTHROPIC, text=[WORDS_BLOCK]), *later]
+
+
+@pytest.mark.parametrize(
+    ("f", "call"),
+    [
+        (RESPONSES, {"type": "mcp_approval_request", "id": "a", "name": "pay", "arguments": "{}"}),
+        (RESPONSES, {"type": "program", "id": "p", "call_id": "a", "code": "pay()"}),
+        (CHAT, {**says(None), "function_call": {"name": "pay", "arguments": "{}"}}),
+    ],
+)
+async def test_approvals_programs_and_legacy_calls_are_answered_too(window_of, f, call):
+    window = await window_of([user(), call, user()])
+    assert "interrupted" in str(window[2])
+    assert faults(f, window) == []
+    assert await window_of(window) == window
+
+
+async def test_a_program_that_waits_for_its_tools_result_is_not_interrupted(window_of):
+    [call] = calls(RESPONSES, "a")
+    program = {"type": "program", "id": "p", "call_id": "q", "code": "look()"}
+    nested = {**call, "caller": {"type": "program", "caller_id": "q"}}
+    history = [user(), program, *[nested, *results(RESPONSES, "a")] * 2]
+    assert await window_of(history, max_messages=4) == history
+
+
+async def test_ollamas_results_pair_by_order_where_they_have_no_name(window_of):
+    history = [user(), *calls(OLLAMA, "a", "b"), *[{"role": "tool", "content": "found"}] * 2]
+    assert await window_of(history) == history
+
+
+async def test_mistral_gets_no_user_message_directly_after_a_result(window_of):
+    history = [user(), {**calls(CHAT, "a")[0], "prefix": False}, *results(CHAT, "a"), user()]
+    roles = [message["role"] for message in await window_of(history)]
+    assert roles == ["user", "assistant", "tool", "assistant", "user"]
+
+
 FRAMEWORKS = {
     "LangChain": [
         {"type": "human", "data": {"content": "go"}},
@@ -283,5 +401,7 @@ def test_no_shape_of_message_makes_a_window_fail(window_of):
     @given(odd_messages)
     def holds(messages):
         assert asyncio.run(window_of([*messages, user("last")], max_tokens=60))[-1] == user("last")
+        window = asyncio.run(window_of([*messages, user("last")], format="anthropic"))
+        assert user("last") in window
 
     holds()

@@ -4,11 +4,13 @@ import subprocess
 import sys
 
 import anthropic.types
+import ollama
 import pytest
+from google.genai import interactions
 from google.genai import types as genai
 from openai.types import chat, responses
 
-from tests.history.shapes import CHAT, calls, says
+from tests.history.shapes import BEDROCK, CHAT, INTERACTIONS, OLLAMA, calls, says, user
 
 
 @pytest.fixture
@@ -76,9 +78,34 @@ async def test_gemini_content_comes_back_as_what_its_sdk_takes(stored):
         assert message["parts"][1] == {"executable_code": {"code": "1", "language": "PYTHON"}}
 
 
+async def test_boto3s_reply_is_taken_as_it_comes(stored):
+    reply = {
+        "ResponseMetadata": {},
+        "output": {"message": says("hi", BEDROCK)},
+        "stopReason": "end_turn",
+    }
+    assert await stored(reply) == [says("hi", BEDROCK)]
+
+
+async def test_ollamas_reply_and_pictures_are_taken_as_they_come(stored):
+    [call] = calls(OLLAMA, "a")
+    reply = ollama.ChatResponse(model="m", done=True, message=call)
+    assert await stored(reply, reply.message, {"done": True, "message": call}) == [call] * 3
+    shown = ollama.Message(**user(), images=[ollama.Image(value=b"ABC")])
+    assert await stored(shown) == [{**user(), "images": ["QUJD"]}]
+
+
+async def test_the_steps_of_an_interaction_are_reduced(stored):
+    steps = [says("hi", INTERACTIONS), *calls(INTERACTIONS, "a")]
+    assert await stored(*interactions.Interaction(status="completed", steps=steps).steps) == steps
+
+
 @pytest.mark.parametrize(
     ("reply", "advice"),
     [
+        (ollama.ChatResponse(done=False, message=says("h")), "stream"),
+        ({"ResponseMetadata": {}, "stream": []}, "stream"),
+        (interactions.Interaction(status="completed", steps=[]), "interaction.steps"),
         (responses.Response.model_construct(object="response", output=[]), "response.output"),
         (chat.ChatCompletion.model_construct(choices=[{}, {}]), "one of them"),
         (chat.ChatCompletionChunk.model_construct(choices=[{"delta": {}}]), "stream"),

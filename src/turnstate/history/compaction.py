@@ -1,7 +1,7 @@
 """Chooses what a summary covers, hands that out in portions, and records the summary."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from turnstate.history import request, tidying
@@ -47,9 +47,8 @@ class Plan:
             if max(self._scale.shares(size)) > 1:
                 break
             items += self._left.popleft().items
-        for block in self._left:  # which will follow a summary
-            if any(item.signed for item in block.items):
-                block.items = list(tidying.without_thinking(block.items))
+        if self.text is None:
+            _leave_out_thinking(self._left)  # as these will follow a summary
         return request.messages_of(request.finished(items, self._dialect), self._dialect)
 
     def _fitted(self, front: list[Item], block: Block) -> Sequence[Item]:
@@ -67,6 +66,12 @@ class Plan:
             "max_tokens leaves no room beside the summary so far. Raise it, or have summarize "
             "write less. History is as it was."
         )
+
+
+def _leave_out_thinking(blocks: Iterable[Block]) -> None:
+    for block in blocks:
+        if any(item.signed for item in block.items):
+            block.items = list(tidying.without_thinking(block.items))
 
 
 def _cut(items: Sequence[Item], keep: int, dialect: Format) -> Sequence[Item]:
@@ -99,9 +104,7 @@ async def plan(reader: Reader, keep: int, budget: Budget) -> Plan | None:
 
     starts = Starts.load(reader.note(STARTS))
     if last or lead or starts.stale or starts.first_move is not None:
-        for block in blocks[:cut]:  # it was signed after other messages
-            if any(item.signed for item in block.items):
-                block.items = list(tidying.without_thinking(block.items))
+        _leave_out_thinking(blocks[:cut])  # it was signed after other messages
     asked = None if cut == exchange else asked
     return Plan(Stretch(blocks[:cut], dialect), budget, blocks[cut].position, asked, last)
 

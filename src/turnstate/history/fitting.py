@@ -10,7 +10,8 @@ from turnstate.history.shortening import ALL, MASK, MASK_RESULTS, Cut
 
 # Each change costs the provider's cached prefix, so it makes room for several requests.
 # These are shares of the budget. benchmarks/window.py measures the trade.
-FILL = 0.75
+FILL = 0.75  # at most, after a change
+FILL_OF_TOKENS = 0.6  # a start that moves goes on as far as leaves this much
 FILL_IN_A_LOOP = 0.5  # where requests come fastest, and what goes is the least missed
 # One large exchange must not leave the model with next to nothing.
 _SPARSE, _FILL_IF_SPARSE = 0.4, 0.9
@@ -73,9 +74,9 @@ class Fitting:
                 share = max(self._scale.shares(total))
                 if share < _SPARSE and fuller <= _FILL_IF_SPARSE:
                     break
-                choice, fuller = n, share
-                if share <= FILL:
+                if fuller <= FILL and self._weight(total) < FILL_OF_TOKENS:
                     break
+                choice, fuller = n, share
             total = list(map(sub, total, self._sizes[block]))
         self._drop(kept[:choice])
         return self._share() <= 1
@@ -84,7 +85,10 @@ class Fitting:
         opening = exchange[0]
         self._shorten(exchange, {exchange[-1], *[opening] * opening.opens}, FILL, mask_last=True)
         if opening.opens and self._share() > 1:
-            self._cut(opening, self._largest(opening, lambda n: Cut(0, 0, n), FILL))
+            self._cut_words(opening)
+
+    def _cut_words(self, block: Block) -> None:
+        self._cut(block, self._largest(block, lambda n: Cut(0, 0, n), FILL))
 
     def _question_stays(self, question: list[Block], newest: list[Block]) -> bool:
         """While it fits, unless it is large and all that keeps the newest words from fitting."""
@@ -104,6 +108,9 @@ class Fitting:
     def _shorten_newest(self, exchange: list[Block]) -> None:
         needed = self._needed(exchange)
         self._shorten(exchange, needed, FILL_IN_A_LOOP)
+        is_last = not any(item.kind == "user" for block in exchange[1:] for item in block.items)
+        if self._share() > 1 and exchange[0].opens and not is_last:
+            self._cut_words(exchange[0])
         if self._share() > 1 and not exchange[-1].opens:
             self._cut_results(exchange[-1], FILL)
 
@@ -127,8 +134,10 @@ class Fitting:
                 self._cut(block, MASK_RESULTS if block in needed and not mask_last else MASK)
         masked = [block for block in others if block.position in self.cuts]
         hidden = sum(len(item.raw) for block in masked for item in block.items)
-        # To drop a step changes the prefix from its start, so markers alone get the benefit.
-        if self._weight(self._total) > FILL or hidden > _MOST_HIDDEN:
+        # To drop a step changes the whole prefix, so that waits until markers fill the room.
+        # The newest result does not count, as it will give way to one soon.
+        settled = self._weight(self._with(blocks[-1], MASK_RESULTS))
+        if settled > FILL or self._weight(self._total) > 1 or hidden > _MOST_HIDDEN:
             while others and (self._weight(self._total) > fill or hidden > _MOST_HIDDEN / 2):
                 hidden -= sum(len(item.raw) for item in others[-1].items)
                 self._drop([others.pop()])

@@ -41,7 +41,6 @@ class Part:
         default="ok", compare=False
     )  # of a result. A call that may stay open is "running"
     server: bool = field(default=False, compare=False)  # the provider runs this tool itself
-    own: bool = field(default=False, compare=False)  # a call that means nothing to another provider
     nested: bool = field(
         default=False, compare=False
     )  # a call made by a program that the model started earlier

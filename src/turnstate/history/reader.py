@@ -123,4 +123,4 @@ class Reader:
 
 
 def _tidy_item(raw: bytes) -> Item | None:
-    return next(iter(tidying.tidied(items_of([raw]), False, True)), None)
+    return next(iter(tidying.tidied(items_of([raw]), False)), None)

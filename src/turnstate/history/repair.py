@@ -48,15 +48,12 @@ class Repair:
                 is_last = is_newest and stop == len(items)
                 if not (run := self._mended(run, positions[start:stop], is_last)):
                     continue
-            lead = run[0]
-            if lead.kind == "user":
-                blocks.append(Block(positions[start], run, True))
-            elif lead.kind == "model" and not lead.follows:
-                blocks.append(Block(positions[start], run, False))
-            elif len(blocks) > earlier and _belongs(lead, blocks[-1]):
-                blocks[-1].items += run
+            kind = run[0].kind
+            starts_one = kind == "user" or (kind == "model" and not run[0].follows)
+            if starts_one or len(blocks) == earlier or not _belongs(run[0], blocks[-1]):
+                blocks.append(Block(positions[start], run, kind == "user"))
             else:
-                blocks.append(Block(positions[start], run, False))
+                blocks[-1].items += run
         if is_newest and items and blocks:
             self._end_on_user(items[-1])
         if self._dialect.after_results:

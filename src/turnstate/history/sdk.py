@@ -9,6 +9,7 @@ from typing import Any
 
 _SDKS = ("openai.", "anthropic.", "google.genai.", "litellm.", "ollama.")
 _DEEPEST = 100  # no SDK object is deeper, and the codec names what is too deep
+_STREAMED = "This is a piece of a stream. Append the finished message."
 _PIECES = (None, "function", "custom", "output_text", "refusal")
 
 # Added by the SDKs' parsing and streaming helpers, or sent by the API but not taken back.
@@ -46,7 +47,7 @@ def _message_in(reply: dict[str, Any]) -> Any:
         or reply.get("done") is False
         or reply.get("object") == "chat.completion.chunk"
     ):
-        raise TypeError("This is a piece of a stream. Append the finished message.")
+        raise TypeError(_STREAMED)
     holder = reply.get("output") or (_as_input(reply) if "choices" in reply else reply)
     message = holder.get("message") if isinstance(holder, dict) else None
     if not isinstance(message, dict):
@@ -73,6 +74,8 @@ def _plain(value: Any, reduced: Callable[[Any], Any]) -> Any:
         return value
     if isinstance(value, Enum):
         return value.value
+    if type(value).__name__ in ("Delta", "ChoiceDelta"):
+        raise TypeError(_STREAMED)
     if type(value).__module__.startswith("ollama.") and type(value).__name__ == "Image":
         return value.model_dump()  # its client's own way from a path or bytes to base64
     return reduced(_as_input(_fields(value))) if hasattr(type(value), "model_fields") else value
@@ -107,7 +110,7 @@ def _as_input(fields: dict[str, Any]) -> Any:
                 raise TypeError(f"This reply has {len(fields[name])} {name}. Append one of them.")
             return fields[name][0]
     if "delta" in fields:
-        raise TypeError("This is a piece of a stream. Append the finished message.")
+        raise TypeError(_STREAMED)
     if "finish_reason" in fields or "prompt_feedback" in fields or _holds_content(fields):
         message = fields.get("message") or fields.get("content")
         if message is None:
@@ -117,7 +120,12 @@ def _as_input(fields: dict[str, Any]) -> Any:
         return {"role": fields.get("role", "assistant"), "content": fields.get("content") or []}
     if fields.get("role") == "assistant" and "type" not in fields:  # OpenAI Chat
         fields.pop("annotations", None)
-        for name in ("provider_specific_fields", "images", "thinking_blocks"):  # LiteLLM's
+        for name in (
+            "provider_specific_fields",
+            "images",
+            "thinking_blocks",
+            "function_call",
+        ):  # LiteLLM sets them all
             extra = fields.get(name)
             if not (any(extra.values()) if isinstance(extra, dict) else extra):
                 fields.pop(name, None)

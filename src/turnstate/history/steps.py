@@ -17,19 +17,26 @@ def divide(items: Sequence[Item], is_newest: bool) -> list[tuple[int, int, bool]
     at, length = 0, len(items)
     while at < length:
         item, stop = items[at], at + 1
-        following = items[stop] if stop < length else None
-        orderly = not item.results
-        if item.calls:
-            orderly = following is not None and following.pairing == item.pairing is not None
-            orderly = orderly and bool(items[stop].results)
-            orderly = orderly and not (stop + 1 < length and items[stop + 1].results)
+        if item.kind != "model":
+            orderly = not item.results
+        elif item.calls:
+            orderly = _is_answered_at_once(items, at)
             stop = stop + 1 if orderly else _end_of_step(items, at, is_newest)
-        elif following and following.kind == item.kind == "model":
-            stop = _end_of_step(items, at, is_newest)
+        else:
+            if stop < length and items[stop].kind == "model":
+                stop = _end_of_step(items, at, is_newest)
             orderly = stop == at + 1
         runs.append((at, stop, orderly))
         at = stop
     return runs
+
+
+def _is_answered_at_once(items: Sequence[Item], at: int) -> bool:
+    """By the next message, and by no other."""
+    if at + 1 == len(items) or not items[at + 1].results or items[at].pairing is None:
+        return False
+    is_the_last = at + 2 == len(items) or not items[at + 2].results
+    return is_the_last and items[at + 1].pairing == items[at].pairing
 
 
 def take(waiting: list[tuple[int, Tool]], result: Tool) -> tuple[int, Tool] | None:

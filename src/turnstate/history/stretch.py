@@ -57,8 +57,9 @@ def dialect_of(
     found: Format | None = formats.PROVIDERS.get(noted)
     for items in runs:
         shown = next(filter(None, map(_DIALECT, reversed(items))), None)
-        if shown is formats.CHAT and formats.MISTRAL in map(_DIALECT, items):
-            shown = formats.MISTRAL
+        if shown is formats.CHAT:  # whose results look the same for every service
+            replies = (item.dialect for item in reversed(items) if item.calls)
+            shown = formats.MISTRAL if next(replies, None) is formats.MISTRAL else shown
         found = shown or found
     if target and not (found and found.name == target.name):
         return target

@@ -22,20 +22,20 @@ def with_edits(item: Item, message: object, edits: list[Edit]) -> list[Item]:
     if not made.untidy and (made.format.repaired or made.open()[1].parts):
         return [made]
     # What made the message its provider's may be gone, and the provider's rules still hold.
-    return list(tidied([made], item.format.takes_blanks, item.format.takes_blanks))
+    return list(tidied([made], item.format.takes_blanks))
 
 
 @remembered
-def tidied(items: Sequence[Item], takes_blanks: bool, if_own: bool = True) -> Sequence[Item]:
+def tidied(items: Sequence[Item], takes_blanks: bool) -> Sequence[Item]:
     [item] = items
     message, reading = item.open()
     if not item.format.repaired:
         return items if reading.parts else []
-    takes_blanks = item.dialect.takes_blanks and if_own if item.dialect else takes_blanks
+    takes_blanks = item.dialect.takes_blanks if item.dialect else takes_blanks
     edits = reading.fixes + ([] if takes_blanks else [(path, DROP) for path in reading.blanks])
     if edits:
         changed = edited(message, edits)
-        return [] if changed is DROP else tidied(new_items([changed]), takes_blanks, takes_blanks)
+        return [] if changed is DROP else tidied(new_items([changed]), takes_blanks)
     is_empty = not reading.parts or (not takes_blanks and all(p.is_blank for p in reading.parts))
     # Where each message is a whole reply, thinking alone is a reply that broke off.
     return [] if is_empty or (item.only_thinks and not item.format.joins_neighbours) else items
@@ -112,7 +112,7 @@ def tidy(
     """A run of messages without what is empty, half made, or half of a server tool's pair."""
     kept: list[tuple[Item, int]] = []
     for n, (item, position) in enumerate(zip(items, positions, strict=True)):
-        left = tidied([item], dialect.takes_blanks, True) if item.untidy else [item]
+        left = tidied([item], dialect.takes_blanks) if item.untidy else [item]
         if not left and item.kind == "user":
             after = items[n + 1].kind if n + 1 < len(items) else None
             if after != "user" and not (kept and kept[-1][0].kind in ("user", "results")):

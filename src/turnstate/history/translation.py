@@ -53,7 +53,8 @@ class _Writer:
     def __init__(self, target: ProviderFormat) -> None:
         self._target = target
         self._waiting: list[tuple[int, Tool]] = []
-        self._calls: list[Part | None] = []  # as they were written
+        self._calls: list[Part] = []  # as they were written
+        self._open_ids: set[str] = set()
 
     def write(self, items: list[Item]) -> list[Item]:
         said: list[tuple[Role, list[Part]]] = []
@@ -72,6 +73,10 @@ class _Writer:
                 is_new = False
         if after_results:
             said.append(("user", after_results))
+        order = {call.call_id: n for n, call in enumerate(self._calls)}
+        for role, parts in said:
+            if role == "tool":  # where results have no ids, their order is all that pairs them
+                parts.sort(key=lambda part: order.get(part.call_id, 0))
         return new_items(m for role, parts in said for m in self._target.write(role, parts))
 
     def _parts(self, item: Item) -> Iterator[tuple[Role, Part]]:
@@ -80,13 +85,10 @@ class _Writer:
         found: list[tuple[Role, Part]] = []
         for n, part in enumerate(reading.parts):
             role = reading.speaker(part)
-            if n in tools:
-                if (
-                    tool := self._call(part, tools[n], item)
-                    if item.calls
-                    else self._result(part, tools[n])
-                ):
-                    found.append((role, tool))
+            if n in tools and item.calls:
+                found.append((role, self._call(part, tools[n], item)))
+            elif n in tools and (result := self._result(part, tools[n])):
+                found.append((role, result))
             elif part.kind == "summary" and part.text:
                 found.append(("user", Part("text", SUMMARY_LABEL + part.text)))
             elif part.kind == "media" or (part.kind == "text" and not part.is_blank):
@@ -113,24 +115,25 @@ class _Writer:
         words = part.medium and part.medium.words()
         return Part("text", words) if words and words.strip() else _left_out(part)
 
-    def _call(self, part: Part, call: Tool, item: Item) -> Part | None:
+    def _call(self, part: Part, call: Tool, item: Item) -> Part:
         name, call_id = part.name or UNNAMED, part.call_id or ""
         if self._target.strict_tool_names:
             name = _NOT_IN_A_NAME.sub("_", name)[:64]
-        is_taken = any(
-            (other := self._calls[n]) and other.call_id == call_id for n, _ in self._waiting
-        )
-        if is_taken or not _ID_FOR_ALL.fullmatch(call_id):
+        if call_id in self._open_ids or not _ID_FOR_ALL.fullmatch(call_id):
             # Nine letters and digits, as Mistral wants, and the same in every window.
             call_id = sha256(b"%d %b" % (len(self._calls), item.raw)).hexdigest()[:9]
+        self._open_ids.add(call_id)
         self._waiting.append((len(self._calls), call))
-        self._calls.append(None if part.own else replace(part, name=name, call_id=call_id))
+        self._calls.append(replace(part, name=name, call_id=call_id))
         return self._calls[-1]
 
     def _result(self, part: Part, result: Tool) -> Part | None:
-        answered = steps.take(self._waiting, result)
-        call = answered and self._calls[answered[0]]
-        return replace(part, name=call.name, call_id=call.call_id) if call else None
+        if (answered := steps.take(self._waiting, result)) is None:
+            return None
+        call = self._calls[answered[0]]
+        if not self._waiting:
+            self._open_ids.clear()
+        return replace(part, name=call.name, call_id=call.call_id)
 
     def _take_media(self, result: Part) -> list[Part]:
         """Those that a result cannot hold in this format, for a user message after it."""

@@ -28,13 +28,11 @@ _SIGNED = attrgetter("signed")
 class Window(NamedTuple):
     front: list[Item]  # the system messages, what is in force, and the summary
     body: list[tuple[int, Sequence[Item]]]  # each block's position, and what is shown of it
+    items: list[Item]  # all of those
     dialect: Format
 
-    def items(self) -> list[Item]:
-        return self.front + [item for _, items in self.body for item in items]
-
     def finished(self) -> list[Item]:
-        return request.finished(self.items(), self.dialect)
+        return request.finished(self.items, self.dialect)
 
     def messages(self) -> list[Any]:
         return request.messages_of(self.finished(), self.dialect)
@@ -99,7 +97,7 @@ class _Choice:
             draft = await self._draft(last)
         if draft is None or not self._is_sound(draft):
             draft = await self._draft(await self._first_start())
-        while draft.is_partial or draft.scale.share(draft.window.items()) > 1:
+        while draft.is_partial or draft.scale.share(draft.window.items) > 1:
             if (start := self._fitted(draft)) is None:
                 break
             draft = await self._draft(start, at_once=True)
@@ -160,7 +158,7 @@ class _Choice:
         newest = max((n for n, block in enumerate(draft.blocks) if block.opens), default=0)
         earlier = draft.blocks[:newest]
         has_question = any(not block.opens for block in earlier) or len(earlier) > _SEEN_STEP
-        is_over = draft.scale.share(draft.window.items()) > 1
+        is_over = draft.scale.share(draft.window.items) > 1
         return draft.loop is None and has_question and is_over
 
     async def _drafted(self, start: Start, runs: list[Run], is_partial: bool) -> _Draft:
@@ -183,7 +181,7 @@ class _Choice:
         if any(any(map(_SIGNED, items)) for _, items in runs):
             loop = found.signed_loop(self.target)
             start, stale = self._staleness(start, None if loop is None else blocks[loop].position)
-        cuts = {position: Cut(*cut[:3]) for position, *cut in start.cuts}
+        cuts = _cuts_of(start)
         body: list[tuple[int, Sequence[Item]]]
         if stale or cuts or self.target:
             body = [(b.position, self._show(b, cuts.get(b.position), stale)) for b in blocks]
@@ -195,7 +193,8 @@ class _Choice:
         if dialect is not formats.PLAIN and not self.target and start.dialect != dialect.name:
             start = start._replace(dialect=dialect.name)
         scale = Scale(self.budget, dialect, self._counts)
-        return _Draft(Window(front, body, dialect), start, blocks, scale, is_partial, loop, stale)
+        window = Window(front, body, front + [item for _, items in body for item in items], dialect)
+        return _Draft(window, start, blocks, scale, is_partial, loop, stale)
 
     def _staleness(self, start: Start, loop: int | None) -> tuple[Start, int]:
         """The position before which thinking is left out. An open loop keeps its own."""
@@ -225,9 +224,7 @@ class _Choice:
     def _front(self, in_force: list[tuple[int, Item]], first: int, dialect: Format) -> list[Item]:
         front = self.lead
         if any(item.untidy for item in front):
-            front = [
-                e for item in front for e in tidying.tidied([item], dialect.takes_blanks, True)
-            ]
+            front = [e for item in front for e in tidying.tidied([item], dialect.takes_blanks)]
         front = list(translated(front, self.target, True) if self.target and front else front)
         for item in [each[1] for each in in_force if _comes_first(each, first)]:
             # A compaction stands for all before it, so a prompt in a user's message must follow it.
@@ -272,7 +269,7 @@ class _Choice:
             return None
         # Whatever changes, the thinking after it no longer holds.
         stale = length if draft.loop is None else draft.stale
-        cuts = {position: Cut(*cut[:3]) for position, *cut in start.cuts}
+        cuts = _cuts_of(start)
         positions = {block.position for block in blocks}
         fixed = [i for at, items in draft.window.body if at not in positions for i in items]
         fitting = Fitting(
@@ -308,7 +305,7 @@ class _Choice:
         )
         if draft.loop is not None:
             return None if is_same else fitted._replace(moved_at=start.moved_at or 1)
-        loses_thinking = any(map(_SIGNED, draft.window.items()))
+        loses_thinking = any(map(_SIGNED, draft.window.items))
         if is_same and not (loses_thinking and draft.stale < length):
             return None
         return fitted._replace(moved_at=length, stale=length)
@@ -324,6 +321,10 @@ class _Choice:
         if length:
             note = starts.using(start._replace(seen=seen), first_move).dump()
             self.reader.set_note(STARTS, note, quiet=True)
+
+
+def _cuts_of(start: Start) -> dict[int, Cut]:
+    return {cut[0]: Cut(*cut[1:4]) for cut in start.cuts}
 
 
 def _comes_first(in_force: tuple[int, Item], first: int) -> bool:

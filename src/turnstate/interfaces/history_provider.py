@@ -104,7 +104,8 @@ class ChatHistoryProvider:
             later = [position for position, _ in window.body[len(body) :]]
             if body and later[:1] != [reader.stored]:
                 body[-1] = body[-1][0], await reader.items(body[-1][0], reader.stored)
-            return decode_many([item.raw for item in window._replace(body=body).items()])
+            shown = window.front + [item for _, items in body for item in items]
+            return decode_many([item.raw for item in shown])
 
         return await _history_of(context.turn).reading(stored_part)
 

@@ -68,6 +68,9 @@ class OpenAIChat(ProviderFormat):
             for block, path in pieces(message.get("thinking_blocks"), ("thinking_blocks",))
             if (b := fields(block))
         ]
+        for block, path in pieces(message.get("thinking_blocks"), ("thinking_blocks",)):
+            if not any(map(fields(block).get, ("signature", "data"))):
+                reading.fixes.append((path, DROP))
         if message.get("thinking_blocks") == []:
             reading.fixes.append((("thinking_blocks",), DROP))
         if not thought and (key := next((k for k in _THINKING if message.get(k)), None)):

@@ -22,7 +22,6 @@ _OUTPUT_OF = {
     "mcp_approval_request": "mcp_approval_response",
 }
 _OUTPUTS = frozenset(_OUTPUT_OF.values())
-_NOT_FOR_OTHERS = ("tool_search_call", "program", "mcp_approval_request")
 _NEEDS_NO_ID = ("function_call", "custom_tool_call", "shell_call", "apply_patch_call")
 _ARGUMENTS = ("arguments", "input", "action", "actions", "operation", "code", "queries")
 _OWN_PIECES = ("input_text", "output_text", "input_image", "input_file")
@@ -72,10 +71,10 @@ class OpenAIResponses(ProviderFormat):
     def _read_call(self, reading: Reading, item: Message, type_: str) -> None:
         server = type_ not in _OUTPUT_OF or item.get("execution") == "server"
         name = item.get("name") or type_.removesuffix("_call")
+        name = f"approve {name}" if type_ == "mcp_approval_request" else name
         has_own_id = type_ == "mcp_approval_request" or (server and "call_id" not in item)
         call_id = item.get("id" if has_own_id else "call_id")
         call = content.call(name, call_id, first(item, *_ARGUMENTS), (), server=server)
-        call.own = type_ in _NOT_FOR_OTHERS
         call.nested = "caller_id" in fields(item.get("caller"))
         call.outcome = "running" if item.get("async") else "ok"
         reading.parts.append(call)
