@@ -29,11 +29,14 @@ def chained():
     return messages[:1] + [message for message in messages if message["role"] != "system"]
 
 
-def tool_loop(steps):
+def tool_loop(steps, most_characters=None):
     """The airline's system prompt, one user's message, and the first of its real tool steps."""
     messages = chained()
     made = [n for n, message in enumerate(messages) if message.get("tool_calls")]
-    return messages[:2] + [message for n in made[:steps] for message in messages[n : n + 2]]
+    loop = messages[:2]
+    for call, result in (messages[n : n + 2] for n in made[:steps]):
+        loop += [call, {**result, "content": result["content"][:most_characters]}]
+    return loop
 
 
 async def our_windows(messages, spent=None, **budget):
@@ -100,14 +103,23 @@ async def cost():
 
 
 async def trade():
-    print("| Fill after a change | Chat: repeated | full | Loop of 200 steps: repeated | full |")
-    for fill in (0.75, 0.6, 0.5, 0.35):
-        fitting.FILL_OF_TOKENS = fitting.FILL_IN_A_LOOP = fill
-        tallies = Tally(8000), Tally(8000)
-        for tally, messages in zip(tallies, (chained(), tool_loop(200)), strict=True):
+    print(
+        "| Fill | Chat: repeated | full | Loop: repeated | full | Short results: repeated | full |"
+    )
+    default = fitting.FILL, fitting.FILL_IN_A_LOOP
+    for fill in (0.9, 0.75, 0.6, 0.5, 0.35):
+        row = [str(fill)]
+        for messages, fills in (
+            (chained(), (fill, min(fill, default[1]))),
+            (tool_loop(200), (max(fill, default[0]), fill)),
+            (tool_loop(200, most_characters=500), (max(fill, default[0]), fill)),
+        ):
+            fitting.FILL, fitting.FILL_IN_A_LOOP = fills
+            tally = Tally(8000)
             async for window in our_windows(messages, max_tokens=8000):
                 tally.add(window)
-        print(f"| {fill} | {tallies[0]} | {tallies[1]} |")
+            row.append(str(tally))
+        print("|", " | ".join(row), "|")
 
 
 async def others():

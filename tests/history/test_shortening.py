@@ -78,6 +78,15 @@ async def test_a_bot_that_talks_alone_is_cut_between_its_messages(history_of, op
         assert await history.window(max_messages=20) == [*window, user("stop")]
 
 
+@pytest.mark.parametrize("f", [CHAT, RESPONSES, ANTHROPIC])
+async def test_calls_on_end_that_nothing_answers_are_cut_too(window_of, f):
+    window = await window_of(
+        [user(), *[m for n in range(99) for m in calls(f, f"c{n}")]], max_messages=20
+    )
+    assert len(window) <= 20
+    assert faults(f, window) == []
+
+
 async def test_ten_large_photos_stay_under_what_every_provider_takes(window_of):
     photos = [photo(ANTHROPIC, f"QUJ{n}" * 1_000_000) for n in range(10)]
     history = [message for each in photos for message in (each, says())][:-1]

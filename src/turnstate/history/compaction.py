@@ -12,9 +12,9 @@ from turnstate.history.notes import STARTS, SUMMARY, Starts, Summary
 from turnstate.history.reader import Reader
 from turnstate.history.repair import Block
 from turnstate.history.shortening import Cut, shortened, without_middle
-from turnstate.history.stretch import Stretch, dialect_of
+from turnstate.history.stretch import Stretch, dialect_of, open_loop, shown_summary
 from turnstate.history.translation import SUMMARY_LABEL
-from turnstate.history.window import OPENING, loop_start, shown_summary
+from turnstate.history.window import OPENING
 
 _LONG = 12  # an exchange is cut between its steps if it has so many more messages than are kept
 _RECORD_LABEL = "[Messages that were too long to pass as they are]\n"
@@ -122,7 +122,7 @@ def require_text(summary: object) -> str:
 async def finish(reader: Reader, plan: Plan) -> bool:
     assert plan.text is not None
     lead = await reader.lead()
-    waits = await loop_start(reader, lead) is not None
+    waits = await open_loop(reader, lead) is not None
     shown = await shown_summary(reader, lead, None) if waits else None
     latest = Summary.load(reader.note(SUMMARY))
     if latest and latest.covers >= plan.cut:

@@ -10,12 +10,11 @@ from turnstate.history.shortening import ALL, MASK, MASK_RESULTS, Cut
 
 # Each change costs the provider's cached prefix, so it makes room for several requests.
 # These are shares of the budget. benchmarks/window.py measures the trade.
-FILL = 0.75  # at most, after a change
-FILL_OF_TOKENS = 0.6  # a start that moves goes on as far as leaves this much
+FILL = 0.75
 FILL_IN_A_LOOP = 0.5  # where requests come fastest, and what goes is the least missed
 # One large exchange must not leave the model with next to nothing.
 _SPARSE, _FILL_IF_SPARSE = 0.4, 0.9
-_LEAST_CHARACTERS = 200
+_LEAST_CHARACTERS, _MOST_TRIES = 200, 10
 _MOST_HIDDEN = 64 * 1024 * 1024  # bytes behind markers, which each window must read
 
 Show = Callable[[Block, Cut | None], Sequence[Item]]
@@ -74,9 +73,9 @@ class Fitting:
                 share = max(self._scale.shares(total))
                 if share < _SPARSE and fuller <= _FILL_IF_SPARSE:
                     break
-                if fuller <= FILL and self._weight(total) < FILL_OF_TOKENS:
-                    break
                 choice, fuller = n, share
+                if share <= FILL:
+                    break
             total = list(map(sub, total, self._sizes[block]))
         self._drop(kept[:choice])
         return self._share() <= 1
@@ -155,14 +154,21 @@ class Fitting:
         self._cut(block, MASK_RESULTS)
 
     def _largest(self, block: Block, cut: Callable[[int], Cut], fill: float) -> Cut:
-        low, longest = _LEAST_CHARACTERS, max(item.size for item in block.items)
-        while low < longest and self._fits(block, cut(low * 2), fill):
-            low *= 2
-        step = low // 2
-        while low < longest and step > low // 32:
-            low += step if self._fits(block, cut(low + step), fill) else 0
-            step //= 2
-        return cut(low)
+        """Each try reads the whole block, so it goes by proportion and stops when it is near."""
+        fits, too_many = _LEAST_CHARACTERS, max(item.size for item in block.items) + 1
+        weight, guess = self._weight(self._with(block, cut(fits))), 10 * fits
+        for _ in range(_MOST_TRIES):
+            guess = min(guess, (fits + too_many) // 2)
+            if guess <= fits or weight > 0.97 * fill:
+                break
+            tried = self._weight(self._with(block, cut(guess)))
+            each = (tried - weight) / (guess - fits)
+            if tried <= fill:
+                fits, weight = guess, tried
+            else:
+                too_many = guess
+            guess = fits + int((0.99 * fill - weight) / each) if each > 0 else 10 * fits
+        return cut(fits)
 
     def _fits(self, block: Block, cut: Cut, fill: float) -> bool:
         return self._weight(self._with(block, cut)) <= fill

@@ -1,6 +1,7 @@
 """Divides messages where a window may be cut: at a user's message, and between steps."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from turnstate.history.item import Item, Tool
 
@@ -26,9 +27,19 @@ def divide(items: Sequence[Item], is_newest: bool) -> list[tuple[int, int, bool]
             if stop < length and items[stop].kind == "model":
                 stop = _end_of_step(items, at, is_newest)
             orderly = stop == at + 1
-        runs.append((at, stop, orderly))
+        if stop - at > _REACH and _are_unanswered_calls(items[at:stop]):
+            cuts = [at, *(n for n in range(at + 1, stop) if not items[n - 1].only_thinks), stop]
+            runs += [(start, end, False) for start, end in pairwise(cuts)]
+        else:
+            runs.append((at, stop, orderly))
         at = stop
     return runs
+
+
+def _are_unanswered_calls(run: Sequence[Item]) -> bool:
+    """Such a run may be of any length, so it must not be one step."""
+    is_the_models = all(item.kind == "model" and not item.server_calls for item in run)
+    return is_the_models and any(item.calls for item in run)
 
 
 def _is_answered_at_once(items: Sequence[Item], at: int) -> bool:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from turnstate.history import formats
 from turnstate.history.formats.format import Format, ProviderFormat
 from turnstate.history.item import Item
+from turnstate.history.notes import SUMMARY, Start, Summary
 from turnstate.history.reader import Reader
 from turnstate.history.repair import Block, Repair, Stray
 
@@ -82,7 +83,7 @@ async def more_of(reader: Reader, items: list[Item], floor: int, at_least: int =
     return await reader.items(start, stop) + items
 
 
-async def newest_exchange(reader: Reader, lead: list[Item]) -> Stretch:
+async def _newest_exchange(reader: Reader, lead: list[Item]) -> Stretch:
     items: list[Item] = []
     while True:
         items = await more_of(reader, items, len(lead))
@@ -93,3 +94,25 @@ async def newest_exchange(reader: Reader, lead: list[Item]) -> Stretch:
         opens = [n for n, block in enumerate(stretch.blocks) if block.opens]
         if opens or first <= len(lead):
             return Stretch(stretch.blocks[opens[-1] if opens else 0 :], dialect)
+
+
+class Loop(NamedTuple):
+    asked: int  # where its exchange starts
+    start: int  # where its first step does
+
+
+async def open_loop(reader: Reader, lead: list[Item]) -> Loop | None:
+    """The tool loop with signed thinking that the history ends in, if it does."""
+    newest = await _newest_exchange(reader, lead)
+    first = newest.signed_loop(None)
+    return None if first is None else Loop(newest.blocks[0].position, newest.blocks[first].position)
+
+
+async def shown_summary(reader: Reader, lead: list[Item], last: Start | None) -> Summary | None:
+    """A summary that came during such a loop shows once that has ended."""
+    summary = Summary.load(reader.note(SUMMARY))
+    if summary and summary.waits and not (last and last.covered == summary.covers):
+        loop = await open_loop(reader, lead)
+        if loop and loop.start < summary.made_at:
+            return summary.earlier
+    return summary

@@ -13,7 +13,7 @@ from turnstate.history.budget import Budget, Scale
 from turnstate.history.fitting import Fitting
 from turnstate.history.formats.format import Format
 from turnstate.history.item import Item
-from turnstate.history.notes import STARTS, SUMMARY, Start, Starts, Summary
+from turnstate.history.notes import STARTS, Start, Starts, Summary
 from turnstate.history.reader import Reader
 from turnstate.history.repair import Block
 from turnstate.history.shortening import Cut, shortened
@@ -51,24 +51,8 @@ class _Draft(NamedTuple):
 async def choose_window(reader: Reader, budget: Budget) -> Window:
     lead = await reader.lead()
     starts = Starts.load(reader.note(STARTS))
-    summary = await shown_summary(reader, lead, starts.of(budget.name))
+    summary = await stretch.shown_summary(reader, lead, starts.of(budget.name))
     return await _Choice(reader, budget, lead, summary, starts).choose()
-
-
-async def shown_summary(reader: Reader, lead: list[Item], last: Start | None) -> Summary | None:
-    """A summary that came during a tool loop under signed thinking shows once that has ended."""
-    summary = Summary.load(reader.note(SUMMARY))
-    if summary and summary.waits and not (last and last.covered == summary.covers):
-        loop = await loop_start(reader, lead)
-        if loop is not None and loop < summary.made_at:
-            return summary.earlier
-    return summary
-
-
-async def loop_start(reader: Reader, lead: list[Item]) -> int | None:
-    """Where the newest exchange starts, if it ends in an open tool loop with signed thinking."""
-    newest = await stretch.newest_exchange(reader, lead)
-    return None if newest.signed_loop(None) is None else newest.blocks[0].position
 
 
 class _Choice:
@@ -121,10 +105,10 @@ class _Choice:
         trimmed = starts.first_move is not None and starts.first_move < length
         if not trimmed and not self.summary:
             return whole
-        if (loop := await loop_start(self.reader, self.lead)) is not None:
+        if loop := await stretch.open_loop(self.reader, self.lead):
             if usable and usable[0].moved_at <= length:
                 return usable[0]._replace(budget=self.budget.name)
-            return whole if self.summary else whole._replace(position=loop, stale=loop)
+            return whole if self.summary else whole._replace(position=loop.asked, stale=loop.start)
         if self.summary and not self.summary.waits and not any(s.moved_at for s in usable):
             return whole
         return whole._replace(stale=length)  # it may have been signed under a trimmed window
@@ -181,6 +165,8 @@ class _Choice:
         if any(any(map(_SIGNED, items)) for _, items in runs):
             loop = found.signed_loop(self.target)
             start, stale = self._staleness(start, None if loop is None else blocks[loop].position)
+            if loop is not None and blocks[_last_signed(blocks)].position < stale:
+                loop = None
         cuts = _cuts_of(start)
         body: list[tuple[int, Sequence[Item]]]
         if stale or cuts or self.target:
@@ -201,7 +187,9 @@ class _Choice:
         summarised = self.summary.made_at if self.summary else 0
         due = max(start.owed, self.starts.stale, summarised)
         if loop is None or due <= loop:
-            return start, max(start.stale, due)
+            if due > start.stale:  # once left out, it must not come back with a later loop
+                start = start._replace(stale=min(due, self.reader.length))
+            return start, start.stale
         # What is signed after thinking that will go must go with it.
         return start._replace(owed=self.reader.length + 1), max(start.stale, loop)
 
@@ -282,7 +270,7 @@ class _Choice:
         if draft.loop is None:
             fitting.fit()
         else:
-            fitting.fit_after(max(n for n, b in enumerate(blocks) if any(map(_SIGNED, b.items))))
+            fitting.fit_after(_last_signed(blocks))
 
         position, gaps = start.position, [list(gap) for gap in start.gaps]
         kept = [n for n, block in enumerate(blocks) if block not in fitting.dropped]
@@ -321,6 +309,10 @@ class _Choice:
         if length:
             note = starts.using(start._replace(seen=seen), first_move).dump()
             self.reader.set_note(STARTS, note, quiet=True)
+
+
+def _last_signed(blocks: list[Block]) -> int:
+    return max(n for n, block in enumerate(blocks) if any(map(_SIGNED, block.items)))
 
 
 def _cuts_of(start: Start) -> dict[int, Cut]:

@@ -11,7 +11,8 @@ from turnstate.history.budget import MAX_BYTES, Budget, CountTokens, FormatName
 from turnstate.history.notes import PROVIDED, STARTS, Starts
 from turnstate.history.reader import Reader
 from turnstate.history.request import messages_of
-from turnstate.history.window import Window, choose_window, loop_start
+from turnstate.history.stretch import open_loop
+from turnstate.history.window import Window, choose_window
 from turnstate.turn.history import History, SyncHistory, encode_messages, require_several
 
 Filter = Callable[[list[Any]], list[Any]]
@@ -122,9 +123,9 @@ class ChatHistoryProvider:
         )
         if starts and checksum == _checksum(history[:length]):
             reader.set_note(STARTS, starts, quiet=True)
-        elif (loop := await loop_start(reader, await reader.lead())) is not None:
+        elif loop := await open_loop(reader, await reader.lead()):
             # Find the start that this loop's thinking was signed under.
-            await choose_window(reader.followed_by(raws[: loop + 1]), self._budget)
+            await choose_window(reader.followed_by(raws[: loop.start]), self._budget)
         window = await choose_window(reader, self._budget)
         starts = reader.note(STARTS)
         trimmed = Starts.load(starts).first_move is not None
