@@ -171,3 +171,14 @@ def test_namespaces_are_listed_and_one_is_dropped_only_when_asked_twice(cli, sho
     assert cli("drop-namespace", "acme\x1b", "--yes").status == 0
     assert cli("namespaces", "--json").rows == [{"name": "default"}]
     assert "no namespace 'acme'" in cli("drop-namespace", "acme", "--yes").error
+
+
+def test_erase_user_names_words_of_nobody_known_and_bytes_that_remain(cli, shop, monkeypatch):
+    async def long_reader(self):
+        return True
+
+    with shop.turn("order") as turn:
+        turn.history.append({"role": "user", "content": "Who am I?"})
+    monkeypatch.setattr("turnstate.backends.sqlite.SQLiteBackend.scrub", long_reader)
+    out = cli("erase-user", "ada", "--yes").out
+    assert "may be theirs:\n  'order'" in out and "bytes remain" in out

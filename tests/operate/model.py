@@ -2,6 +2,14 @@
 
 from copy import deepcopy
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Said(NamedTuple):
+    authors: frozenset
+    """It goes with any of them. `None` among them is nobody known."""
+    message: dict
+    serial: int
 
 
 @dataclass
@@ -15,7 +23,7 @@ class Moment:
     """Who last wrote each (scope, key) of those three."""
     members: dict = field(default_factory=dict)
     history: list = field(default_factory=list)
-    """Of (user, message)."""
+    """Of `Said`, as `appended` is."""
     summary: tuple | None = None
     """Its text, and how many messages it covers."""
     user: str | None = None
@@ -50,12 +58,13 @@ class Moment:
             del self.writers[scope, key]
             if (scope, key) not in current:
                 del getattr(self, scope)[key]
-        if self.summary and any(who == user for who, _ in self.history[: self.summary[1]]):
+        if self.summary and any(user in said.authors for said in self.history[: self.summary[1]]):
             self.summary = None
-        self.history = [entry for entry in self.history if entry[0] != user]
+        self.history = [said for said in self.history if user not in said.authors]
+        self.appended = [said for said in self.appended if user not in said.authors]
         self.members.pop(user, None)
         if self.user == user:
-            self.user, self.turn_id, self.result, self.appended = None, None, None, []
+            self.user, self.turn_id, self.result = None, None, None
         return current
 
 
@@ -71,6 +80,18 @@ class Conversation:
     @property
     def users(self):
         return {moment.user for moment in self.moments} - {None}
+
+    @property
+    def said(self):
+        return [said for moment in self.moments for said in moment.appended]
+
+    def has_words_of_nobody_known(self, beside):
+        return any(
+            None in said.authors
+            and beside not in said.authors
+            and said.message.get("role") != "assistant"
+            for said in self.said
+        )
 
     def add(self, moment, kept):
         self.moments.append(moment)
@@ -89,7 +110,8 @@ class Model:
 
     def erase(self, user):
         theirs = {name for name, each in self.conversations.items() if user in each.users}
-        deleted = {name for name in theirs if self.conversations[name].users == {user}}
+        mixed = {n for n in theirs if self.conversations[n].has_words_of_nobody_known(user)}
+        deleted = {name for name in theirs - mixed if self.conversations[name].users == {user}}
         for name in deleted:
             del self.conversations[name]
         for name in theirs - deleted:

@@ -48,7 +48,8 @@ async def test_erasure_reaches_results_summaries_earlier_versions_and_copies(sto
     await store.rewind("group", to=4)
     await store.copy("group", "group copy")
     await leave_traces(store, "private", "annika", "zebra")
-    await say(store, "private", None, "a reminder about zebra")
+    async with store.turn("private") as turn:
+        turn.history.append(message("a reminder about zebra", "assistant"))
     assert b"zebra" in await everything(store)
 
     report = await store.erase_user("annika")

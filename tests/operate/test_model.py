@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
 
 import turnstate
-from tests.operate.model import Conversation, Model
+from tests.operate.model import Conversation, Model, Said
 from tests.operate.tools import everything, expire, message
+from tests.support.sqlite import bytes_beside
 from turnstate.format import builder, layout
 from turnstate.operate import erase
 from turnstate.sync import block
@@ -25,7 +26,9 @@ turns = st.tuples(
     st.sampled_from([*USERS, *USERS[:2], None]),
     st.sampled_from([None, None, "t1", "t2"]),
     st.lists(
-        st.sampled_from([*ACTIONS, *ACTIONS, "clear", "authored", "authored"]),
+        st.sampled_from(
+            [*ACTIONS, *ACTIONS, "clear", "authored", "authored", "remind", "replace", "replace"]
+        ),
         min_size=1,
         max_size=4,
     ),
@@ -34,9 +37,10 @@ _spaces = itertools.count()
 
 
 class Machine(RuleBasedStateMachine):
-    def __init__(self, root):
+    def __init__(self, new_store):
+        """`new_store` gives an empty store, and its file if that is to be searched."""
         super().__init__()
-        self.root, self.store = root, root.namespace(next(_spaces))
+        self.new_store, (self.store, self.path) = new_store, new_store()
         self.model, self.serial = Model(), itertools.count()
 
     def existing(self, pick):
@@ -68,21 +72,34 @@ class Machine(RuleBasedStateMachine):
             turn.conversation["n"] = now.write("state", "n", next(self.serial))
             turn.result = now.result = self.words(user)
             for action in actions:
-                self.act(action, turn, now, user)
+                self.act(action, turn, now, conversation)
         self.model.conversations[name] = conversation
         conversation.add(now, KEPT)
 
     def words(self, user):
         return f"<{user} {next(self.serial)}>"
 
-    def act(self, action, turn, now, user):
-        number = next(self.serial)
+    def append(self, turn, now, entries):
+        said = [Said(frozenset(authors), each, next(self.serial)) for authors, each in entries]
+        turn.history.extend(each.message for each in said)
+        now.history += said
+        now.appended += said
+
+    def act(self, action, turn, now, conversation):
+        number, user = next(self.serial), now.user
         key = f"k{number % 2}"
-        if action == "say":
-            said = [message(self.words(user)), message(self.words(user), "assistant")]
-            turn.history.extend(said)
-            now.history += [(user, each) for each in said]
-            now.appended += said
+        if action in ("say", "remind"):
+            roles = ["user", "assistant"] if action == "say" else ["assistant"]
+            self.append(turn, now, [({user}, message(self.words(user), role)) for role in roles])
+        elif action == "replace":  # as a provider's compaction does
+            before, stored = list(now.history), conversation.moments[-1].history
+            covered = [s for s in conversation.said if stored and s.serial >= stored[0].serial]
+            assert turn.history.messages() == [each.message for each in before]
+            self.act("clear", turn, now, conversation)
+            asked = [each[:2] for each in before if each.message.get("role") == "user"]
+            authors = {user}.union(*(each.authors for each in covered))
+            recap = {"type": "compaction", "encrypted_content": " ".join(map(self.words, authors))}
+            self.append(turn, now, [*asked, (authors, recap)])
         elif action == "set":
             turn.conversation[key] = now.write("state", key, (number, {1}))
         elif action == "unset":
@@ -105,10 +122,10 @@ class Machine(RuleBasedStateMachine):
             now.truncate(length)
             now.appended = now.appended[: len(now.appended) - unsaved]
             now.removed -= unsaved
-        elif action == "compact":
-            asked = [n for n, (_, each) in enumerate(now.history) if each["role"] == "user"]
+        elif action == "compact" and all("role" in each.message for each in now.history):
+            asked = [n for n, each in enumerate(now.history) if each.message["role"] == "user"]
             covered = now.history[: asked[-1]] if asked else []
-            text = "summary of " + " ".join(each["content"] for _, each in covered)
+            text = "summary of " + " ".join(each.message["content"] for each in covered)
             if turn.history.compact(lambda _: text, keep=1):
                 now.summary = text, len(covered)
 
@@ -157,23 +174,29 @@ class Machine(RuleBasedStateMachine):
         report = self.store.erase_user(user)
         assert (report.deleted, report.redacted) == self.model.erase(user)
         assert user.encode() not in block(everything(self.store.asynchronous))
+        assert user.encode() not in b"".join(self.store.export())
+        if self.path is not None:
+            assert user.encode() not in bytes_beside(self.path)
         self.compare(*NAMES)
 
     @rule(user=users)
     def export_one_user(self, user):
         data = b"".join(self.store.export(user=user))
         assert not [other for other in USERS if other != user and other.encode() in data]
-        theirs = self.root.namespace(next(_spaces))
+        theirs, _ = self.new_store()
         theirs.restore(data.splitlines())
         for name, found in self.model.conversations.items():
-            shown = [m for m in theirs.read(name).history.messages() if user in m["content"]]
-            assert shown == [each for who, each in found.moments[-1].history if who == user]
+            shown = [
+                m for m in theirs.read(name).history.messages() if user in m.get("content", "")
+            ]
+            own = [each.message for each in found.moments[-1].history if each.authors == {user}]
+            assert shown == [each for each in own if "role" in each]
         assert theirs.read(user=user).user.to_dict() == self.model.users.get(user, {})
 
     @rule()
     def move(self):
         lines = list(self.store.export())
-        self.store = self.root.namespace(next(_spaces))
+        self.store, self.path = self.new_store()
         self.store.restore(lines)
         assert list(self.store.export()) == lines
 
@@ -204,7 +227,7 @@ class Machine(RuleBasedStateMachine):
         assert snapshot.scope("s", per="conversation").to_dict() == moment.further
         assert snapshot.scope("a", per="conversation").to_dict() == moment.authored
         assert snapshot.scope("s", per="member").to_dict() == moment.members.get(user, {})
-        assert snapshot.history.messages() == [each for _, each in moment.history]
+        assert snapshot.history.messages() == [each.message for each in moment.history]
         window = str(snapshot.history.window())
         assert moment.summary[0] in window if moment.summary else "summary of" not in window
 
@@ -217,7 +240,7 @@ class Machine(RuleBasedStateMachine):
             assert (each.result, each.removed) == (moment.result, moment.removed)
             assert each.message_count == len(moment.appended)
             if each.version > found.oldest:
-                assert each.messages() == moment.appended
+                assert each.messages() == [said.message for said in moment.appended]
                 main = [c for c in each.changes if (c.per, c.scope) == ("conversation", None)]
                 seen = {c.key: (c.before, c.after) for c in main}
                 erased = turnstate.Marker.ABSENT, turnstate.Marker.ABSENT
@@ -234,15 +257,30 @@ def changes(then, now):
     return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
 
 
-def test_a_store_does_what_a_plain_model_does(url, open_store, monkeypatch):
+@pytest.fixture
+def run(monkeypatch):
     # Small limits, so that short runs go round the ring of versions, stage, and erase in steps.
     monkeypatch.setattr(layout, "KEPT_VERSIONS", KEPT)
     monkeypatch.setattr(builder, "WRITE_BYTES", 2000)
     monkeypatch.setattr(erase, "_COMMITS_AT_ONCE", 2)
+
+    def run(new_store, examples):
+        examples = int(os.environ.get("MODEL_EXAMPLES", examples))
+        options = settings(max_examples=examples, stateful_step_count=20, phases=[Phase.generate])
+        run_state_machine_as_test(lambda: Machine(new_store), settings=options)
+
+    return run
+
+
+def test_a_store_does_what_a_plain_model_does(url, open_store, run):
     key = turnstate.generate_key() if url.startswith("sqlite") else None
     root = open_store(url, key=key).sync
-    examples = int(os.environ.get("MODEL_EXAMPLES", 30 if url == "memory://" else 8))
-    run_state_machine_as_test(
-        lambda: Machine(root),
-        settings=settings(max_examples=examples, stateful_step_count=20, phases=[Phase.generate]),
-    )
+    run(lambda: (root.namespace(next(_spaces)), None), 30 if url == "memory://" else 8)
+
+
+def test_no_erasure_leaves_a_users_name_or_words_in_a_sqlite_file(tmp_path, open_store, run):
+    def new_store():
+        (folder := tmp_path / str(next(_spaces))).mkdir()
+        return open_store(path := folder / "store.db").sync, path
+
+    run(new_store, 6)

@@ -23,6 +23,11 @@ from turnstate.display.values import count
 
 PANEL = "Remove"
 
+_BYTES_REMAIN = (
+    "Erased bytes remain in the database's files while another program reads them. Once it has let "
+    "go, run `turnstate sweep`."
+)
+
 
 @command("rewind", PANEL)
 def rewind(
@@ -73,6 +78,10 @@ def erase_user(
             for conversation, name in erased.conversation_scopes
         ]
         _listed("Their turns wrote here, and the values stay", stays)
+        unknown = list(map(repr, erased.unattributed))
+        _listed("Words of nobody known stay here, and may be theirs", unknown)
+    if erased.bytes_remain and not as_json:
+        say(_BYTES_REMAIN)
 
 
 def _listed(title: str, items: Sequence[str]) -> None:

@@ -12,17 +12,18 @@ from turnstate.backends.contract import Busy, Load, Outcome
 from turnstate.engine.database import Database
 from turnstate.engine.leases import Hold, Leases
 from turnstate.engine.sending import has_commit, has_receipt, lease_lost, send
-from turnstate.errors import CommitUnknown, ConflictError
+from turnstate.errors import CommitUnknown, ConflictError, StorageError
 from turnstate.format import layout
 from turnstate.format.cells import Cells, Changes
 from turnstate.format.draft import Draft
 from turnstate.format.forgetting import Forgetting
 from turnstate.format.kinds import describe
 from turnstate.format.layout import Address
-from turnstate.format.records import Changed, new_stamp
+from turnstate.format.records import Byline, Changed, new_stamp
 from turnstate.format.view import View
 from turnstate.history.notes import after_removal
 from turnstate.history.timeline import HistoryDelta
+from turnstate.history.words import is_quoted
 from turnstate.state.layer import Delta
 
 _RERUN_SECONDS = 0.25
@@ -43,6 +44,7 @@ class Plan(NamedTuple):
     """Scopes to remove for good, whatever they hold by now."""
     forgotten: Sequence[int] | None = None
     """Positions of messages to remove for good, with all removed before and the old versions."""
+    bylines: Sequence[Byline] = ()
 
 
 class Unmerged(NamedTuple):
@@ -73,6 +75,9 @@ class Committer:
         self._database, self._leases, self._hold = database, leases, hold
         self._lease, self._conversation = hold.lease, conversation
         self.views = {view.name: view for view in views}
+        self._first = self.views[conversation].head.end if conversation else 0
+        self._forgotten: set[bytes] = set()
+        """Those of the turn's own messages, which start at `_first`, that it has forgotten."""
         self.authored: set[str] = set()
         """The conversation's scopes that the turn opened as authored."""
 
@@ -105,7 +110,11 @@ class Committer:
                 return answer
             self._stop_merging()
             if plan.emptied or plan.forgotten is not None:
-                await self._database.scrub()
+                try:
+                    await self._database.scrub()
+                except StorageError:
+                    if not plan.final:  # a turn that has committed must not look failed
+                        raise
         if plan.final and self._hold in self._leases.open:  # it had nothing to write
             await self._leases.release(self._hold)
         return answer
@@ -136,8 +145,12 @@ class Committer:
         database, lease = self._database, self._lease
         forgetting, chunks = None, None
         if plan.forgotten is not None and self._conversation is not None:
-            forgetting = Forgetting(self.views[self._conversation], plan.forgotten)
+            view = self.views[self._conversation]
+            kept = view.length() if plan.history is None else plan.history.kept
+            forgetting = Forgetting(view, plan.forgotten, kept)
             [chunks] = await database.read(lease.namespace, [forgetting.load])
+            if chunks is None or chunks.stamp != view.stamp:
+                raise lease_lost(view.name)
         tries, reload = 0, not plan.is_certain
         for address in scopes:
             reload = reload or not self.views[address.document].has(address.prefix)
@@ -160,8 +173,9 @@ class Committer:
             for address in plan.emptied:
                 drafts[address.document].forget_the_past()
             if self._conversation is not None:
-                if forgetting is not None:
-                    forgetting.apply(drafts[self._conversation], chunks.cells if chunks else {})
+                if forgetting is not None and chunks is not None:
+                    lost = forgetting.apply(drafts[self._conversation], chunks, is_quoted)
+                    self._forgotten.update(raw for n, raw in lost.items() if n >= self._first)
                 self._record(plan, drafts[self._conversation], changed)
             if await self._send(drafts, stamp, release=plan.final):
                 return stored
@@ -203,6 +217,9 @@ class Committer:
             notes, left = view.cells(layout.NOTES), view.length() - len(positions)
             kept = after_removal(notes, positions[0], left)
             draft.change(layout.NOTES, {**dict.fromkeys(notes), **kept})
+        result = plan.result
+        if result is not None and self._forgotten and is_quoted(self._forgotten, result):
+            result = None
         now, expires = self._database.times(view.updated)
         draft.record_commit(
             time=now,
@@ -211,7 +228,8 @@ class Committer:
             user=plan.user,
             turn_id=plan.turn_id,
             finished=plan.final,
-            result=plan.result,
+            result=result,
+            bylines=plan.bylines,
             authored=[s for per, s, _ in changed if per == "conversation" and s in self.authored],
         )
 

@@ -1,6 +1,7 @@
 """The stored messages of one version of a conversation, read when they are asked for."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain, starmap
 
 from turnstate.backends.contract import Load
 from turnstate.engine.connector import Connector
@@ -12,7 +13,7 @@ from turnstate.format.view import View
 
 
 class StoredHistory:
-    __slots__ = ("_connector", "_gone", "_length", "_namespace", "_view")
+    __slots__ = ("_connector", "_gone", "_length", "_namespace", "_seen", "_view")
 
     def __init__(
         self,
@@ -20,22 +21,28 @@ class StoredHistory:
         namespace: bytes,
         view: View,
         gone: Callable[[bytes], TurnstateError],
+        seen: dict[int, bytes] | None = None,
     ) -> None:
-        """`gone` makes the error for a conversation that was deleted or erased from since."""
+        """`gone` makes the error for a conversation that was deleted or erased from since.
+
+        `seen` is given each message that is read, by number.
+        """
         self._connector, self._namespace, self._view, self._gone = connector, namespace, view, gone
-        self._length = view.length()
+        self._length, self._seen = view.length(), seen
 
     def __len__(self) -> int:
         return self._length
 
     async def read(self, start: int, stop: int) -> list[bytes]:
         ranges, known = self._view.gaps.numbers(start, stop), self._view.messages
-        if (cached := known.read(ranges)) is not None:
-            return cached
-        if stop >= self._length - known.reach:
-            known.reach = max(known.reach, self._length - start + layout.CHUNK_MESSAGES)
-        job = self._connector.submit(lambda engine: self._fetch(engine.database, ranges))
-        return await job.wait()
+        if (raws := known.read(ranges)) is None:
+            if stop >= self._length - known.reach:
+                known.reach = max(known.reach, self._length - start + layout.CHUNK_MESSAGES)
+            job = self._connector.submit(lambda engine: self._fetch(engine.database, ranges))
+            raws = await job.wait()
+        if self._seen is not None:
+            self._seen.update(zip(chain(*starmap(range, ranges)), raws, strict=True))
+        return raws
 
     async def _fetch(self, database: Database, ranges: Sequence[Range]) -> list[bytes]:
         view = self._view

@@ -10,6 +10,7 @@ from turnstate.format.records import (
     FORMAT,
     RECEIPT_BYTES,
     RECEIPTS,
+    Byline,
     Changed,
     Commit,
     Head,
@@ -88,6 +89,9 @@ class Draft:
             self._record(layout.chunk_key(first + len(chunk)), chunk)
             self._epoch, self._after.messages = self._stamp, KnownMessages()
 
+    def rewrite_commit(self, version: int, commit: Commit) -> None:
+        self._record(layout.commit_key(version), commit)
+
     def forget_the_past(self) -> None:
         """Drop the earlier versions and the journal, which hold what is being removed for good."""
         self._forgets = True
@@ -104,6 +108,7 @@ class Draft:
         result: bytes | None = None,
         rewound_to: int | None = None,
         authored: Sequence[str] = (),
+        bylines: Sequence[Byline] = (),
     ) -> None:
         """Make this a version of a conversation."""
         before, version, start = self.before, self._version, self.before.head.end
@@ -112,7 +117,7 @@ class Draft:
         if rewound_to is not None:  # which may bring back as many as it removes
             both = before.gaps.union(self._after.gaps.clipped(0, start))
             removed = both.below(start) - before.gaps.below(start)
-        effects = changed, removed, self._size + len(result or b""), rewound_to, authored
+        effects = changed, removed, self._size + len(result or b""), rewound_to, authored, bylines
         commit = Commit(
             self._stamp, time, user, turn_id, finished, result, start, self._end, *effects
         )

@@ -93,6 +93,8 @@ def _step(step: Step) -> dict[str, Any]:
     }
     if commit.authored:
         record["authored"] = commit.authored
+    if commit.bylines:
+        record["bylines"] = [byline._asdict() for byline in commit.bylines]
     if commit.rewound_to is not None:
         record["rewound_to"] = commit.rewound_to
     return record if commit.result is None else record | _field("result", commit.result)

@@ -11,7 +11,7 @@ from turnstate.errors import CorruptRecord, UnsupportedValue
 from turnstate.format import kinds, layout
 from turnstate.format.codec import MAX_VERSION, decode, encode, version_prefix
 from turnstate.format.parts import NO_STAMP, Cell, Message, Opening, Step
-from turnstate.format.records import Changed, Commit, microseconds, moment
+from turnstate.format.records import Byline, Changed, Commit, microseconds, moment
 
 T = TypeVar("T")
 
@@ -134,7 +134,8 @@ class Record:
             rewound_to=self.optional("rewound_to", int),
             authored=_checked_scopes(self.optional("authored", list) or []),
         )
-        return Step(self.get("version", int), commit)
+        bylines = _checked_bylines(self.optional("bylines", list) or [], commit)
+        return Step(self.get("version", int), commit._replace(bylines=bylines))
 
     def message(self) -> Message:
         raw = self._raw("value")
@@ -150,6 +151,23 @@ def _check_gaps(name: str, ranges: Any, before: int) -> None:
     known = name == layout.REMOVED or (name == layout.ERASED and not before)
     if not (known and type(ranges) is list and all(map(is_range, ranges))):
         raise ValueError("It is not a list of removed or erased ranges.")
+
+
+def _checked_bylines(found: list[Any], commit: Commit) -> list[Byline]:
+    bylines: list[Byline] = []
+    for each in found:
+        free = bylines[-1].offset + 1 if bylines else 0
+        match each:
+            case {
+                "offset": int(at),
+                "first": int(first),
+                "stop": int(stop),
+                "is_summary": bool(summary),
+            } if free <= at < commit.end - commit.start and 0 <= first <= stop <= commit.start:
+                bylines.append(Byline(at, first, stop, summary))
+            case _:
+                raise ValueError("Its 'bylines' do not fit its messages.")
+    return bylines
 
 
 def _checked_scopes(scopes: list[Any]) -> list[str]:

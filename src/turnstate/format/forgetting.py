@@ -3,37 +3,73 @@
 A forgotten message leaves a marker in its chunk, so that each commit still has all its numbers.
 """
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
 
-from turnstate.backends.contract import Load
+from turnstate.backends.contract import Document, Load
 from turnstate.format import chunks, layout
 from turnstate.format.codec import encode
 from turnstate.format.draft import Draft
-from turnstate.format.ranges import merged, read_ranges, write_ranges
+from turnstate.format.ranges import Ranges, read_ranges, write_ranges
+from turnstate.format.records import Commit
 from turnstate.format.view import View
 
 MARKER = encode({"forgotten": True}, "message")
 
+IsQuoted = Callable[[Collection[bytes], bytes], bool]
+"""Whether a result has the words of one of some messages."""
+
+
+def overwritten(
+    view: View, cells: Mapping[bytes, bytes], numbers: Ranges
+) -> tuple[dict[int, list[bytes]], dict[int, bytes]]:
+    """The chunks that change, with markers at these numbers, and the messages that were there."""
+    rewritten, lost = {}, {}
+    for first, chunk in chunks.read(view.envelope, cells):
+        for start, stop in numbers.clipped(first, first + len(chunk)):
+            for number in range(start, stop):
+                if chunk[number - first] != MARKER:
+                    lost[number], chunk[number - first] = chunk[number - first], MARKER
+                    rewritten[first] = chunk
+    return rewritten, lost
+
 
 class Forgetting:
-    """Of the messages at some positions, and of all that were removed before."""
+    """Of the messages at some positions or past the first `kept`, and all removed before."""
 
-    def __init__(self, view: View, positions: Sequence[int]) -> None:
+    def __init__(self, view: View, positions: Sequence[int], kept: int) -> None:
         self._view, self._has_positions = view, bool(positions)
-        chosen = ((number, number + 1) for number in map(view.gaps.number, positions))
-        self._removed = merged([*read_ranges(*view.removed_cells().values()), *chosen])
-        self.load = Load(view.name, chunks.spans(self._removed))
+        chosen = [(number, number + 1) for number in map(view.gaps.number, positions)]
+        chosen += view.gaps.numbers(kept, view.length())
+        self._removed = [*read_ranges(*view.removed_cells().values()), *chosen]
+        commits = [layout.kind_span(layout.COMMIT)] if self._removed else []
+        self.load = Load(view.name, [*chunks.spans(self._removed), *commits])
 
-    def apply(self, draft: Draft, cells: Mapping[bytes, bytes]) -> None:
-        """`cells` are those of `load`."""
-        numbers = {number for start, stop in self._removed for number in range(start, stop)}
-        rewritten = {}
-        for first, chunk in chunks.read(self._view.envelope, cells):
-            after = [MARKER if n in numbers else raw for n, raw in enumerate(chunk, first)]
-            if after != chunk:
-                rewritten[first] = after
+    def apply(self, draft: Draft, loaded: Document, is_quoted: IsQuoted) -> dict[int, bytes]:
+        """Returns the messages that it overwrites, by number."""
+        rewritten, lost = overwritten(self._view, loaded.cells, Ranges(self._removed))
         draft.rewrite_chunks(rewritten)
         if self._has_positions:
             joined = {layout.REMOVED: write_ranges(self._removed)}
             draft.change(layout.GAPS, dict.fromkeys(self._view.removed_cells()) | joined)
         draft.forget_the_past()
+        for version, commit, messages in self._results(loaded.cells, lost) if lost else ():
+            if messages and commit.result and is_quoted(messages, commit.result):
+                draft.rewrite_commit(version, commit._replace(result=None))
+        return lost
+
+    def _results(
+        self, cells: Mapping[bytes, bytes], lost: Mapping[int, bytes]
+    ) -> list[tuple[int, Commit, list[bytes]]]:
+        """Each version that has a result, with the messages that its turn loses."""
+        view = self._view
+        turns: dict[object, list[bytes]] = defaultdict(list)
+        results, finished = [], 0
+        for version in range(1, view.head.version + 1):
+            commit = view.envelope.commit(cells, version)
+            turn = commit.user, commit.turn_id or finished  # its saves belong together
+            finished += commit.finished
+            turns[turn] += (lost[n] for n in range(commit.start, commit.end) if n in lost)
+            if commit.result is not None:
+                results.append((version, commit, turns[turn]))
+        return results

@@ -68,10 +68,6 @@ def _undo(payload: bytes) -> tuple[int, list[Any]]:
     return version, [_value(raw) for raw in undone.values() if raw]
 
 
-def _chunk_keys(commit: Commit) -> Iterable[bytes]:
-    return map(layout.chunk_key, range(commit.start + 1, commit.end + 1))
-
-
 def _turn_id_keys(commit: Commit) -> Iterable[bytes]:
     return () if commit.turn_id is None else [layout.turn_id_key(commit.user, commit.turn_id)]
 
@@ -87,7 +83,6 @@ KINDS = {
         "The chunk that ends at message {number}",
         lambda payload: decode_many(records.unpack(payload)),
         "history",
-        of_commit=_chunk_keys,
     ),
     layout.SCOPE: Kind(
         "A key in a further scope", _value, "state", (CONVERSATION, USER), "state", is_labelled=True

@@ -47,6 +47,13 @@ class Ranges:
             self._positions.append(start - self._covered[-1])
             self._covered.append(self._covered[-1] + stop - start)
 
+    def append(self, start: int, stop: int) -> None:
+        """Add a range past all others, in place."""
+        if self._starts and self._range(len(self._starts) - 1)[1] == start:
+            self._covered[-1] += stop - start
+        else:
+            self._extend([(start, stop)])
+
     def _range(self, index: int) -> Range:
         return self._starts[index], self._positions[index] + self._covered[index + 1]
 
@@ -66,6 +73,9 @@ class Ranges:
 
     def within(self, start: int, stop: int) -> int:
         return self.below(stop) - self.below(start)
+
+    def covers(self, start: int, stop: int) -> bool:
+        return self.within(start, stop) == stop - start
 
     def clipped(self, start: int, stop: int) -> list[Range]:
         """The parts of the ranges that lie from `start` up to `stop`."""

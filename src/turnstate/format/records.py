@@ -82,6 +82,18 @@ class Head(NamedTuple):
         return cls._make(fields[: len(cls._fields)])
 
 
+class Byline(NamedTuple):
+    """What is known of one message beyond its commit. Fields may be added at its end."""
+
+    offset: int
+    """Its place among the commit's messages."""
+    first: int
+    stop: int
+    """The numbers of the earlier messages that it comes from."""
+    is_summary: bool
+    """A summary goes with its commit's user and with any of theirs; a repeat is just theirs."""
+
+
 class Commit(NamedTuple):
     """The record of one version of a conversation."""
 
@@ -101,10 +113,16 @@ class Commit(NamedTuple):
     rewound_to: int | None = None
     authored: Sequence[str] = ()
     """The scopes that it changed as ones whose keys go with their authors."""
+    bylines: Sequence[Byline] = ()
+    """In order. Most messages have none."""
 
     @classmethod
     def of(cls, fields: list[Any]) -> "Commit":
-        return cls(*fields[: len(cls._fields)])
+        commit = cls(*fields[: len(cls._fields)])
+        if commit.bylines:
+            known = [Byline._make(each[: len(Byline._fields)]) for each in commit.bylines]
+            return commit._replace(bylines=known)
+        return commit
 
 
 class _Packer(threading.local):

@@ -1,16 +1,18 @@
-"""Takes some of one user's commits out of a conversation that others share, in one write.
+"""Takes one user's words out of some commits of a conversation that others share, in one write.
 
 Each write leaves a whole conversation, so an erasure that is killed between two can run again.
+The newest commits must go first: their bylines need the earlier ones to say whose they are.
 """
 
 from bisect import bisect_left
 from collections.abc import Callable, Mapping
 
 from turnstate.backends.contract import Document, Span, Write
-from turnstate.format import journal, kinds, layout
+from turnstate.format import chunks, journal, kinds, layout
 from turnstate.format.authorship import Authorship
 from turnstate.format.cells import Cells, patched
 from turnstate.format.envelope import Envelope
+from turnstate.format.forgetting import overwritten
 from turnstate.format.ranges import Range, Ranges, read_ranges, write_ranges
 from turnstate.format.records import Commit, Head, Undo, new_stamp
 from turnstate.format.versions import UNDO_SPAN
@@ -20,11 +22,12 @@ NotesAfter = Callable[[Mapping[str, bytes], int, int], Mapping[str, bytes]]
 """The notes that stay, given the first position that goes and how many messages are left."""
 
 
-def spans(head: Head, whose: Authorship) -> list[Span]:
+def spans(head: Head, whose: Authorship, commits: Mapping[int, Commit]) -> list[Span]:
     """What `redact` needs to have been read."""
     kept = Span(layout.commit_key(max(head.oldest, 1)), layout.kind_span(layout.COMMIT).high)
     prefixes = *kinds.personal_prefixes(whose.user), *_authored_prefixes(whose)
-    return [layout.EAGER_SPAN, *map(layout.scope_span, prefixes), UNDO_SPAN, kept]
+    mixed = chunks.spans((each.start, each.end) for each in commits.values() if each.bylines)
+    return [layout.EAGER_SPAN, *map(layout.scope_span, prefixes), UNDO_SPAN, kept, *mixed]
 
 
 def _authored_prefixes(whose: Authorship) -> list[bytes]:
@@ -51,17 +54,15 @@ def redact(
             put[key] = envelope.pack(key, len(left))
         else:
             remove.add(key)
-    for version, commit in commits.items():
-        remove.update(key for kind in kinds.KINDS.values() for key in kind.of_commit(commit))
-        shared = [change for change in commit.changed if change[0] in ("conversation", "namespace")]
-        blank = commit._replace(user=None, turn_id=None, result=None, changed=shared, size=0)
-        key = layout.commit_key(version)
-        put[key] = envelope.pack(key, blank)
 
-    gaps, lost = view.cells(layout.GAPS), [(each.start, each.end) for each in commits.values()]
+    gaps = view.cells(layout.GAPS)
+    lost = [each for c in commits.values() for each in whose.involved.clipped(c.start, c.end)]
+    erased = read_ranges(gaps.get(layout.ERASED)) + lost
     # Even with no range in it, this cell says that the conversation has had another user.
-    erased = write_ranges(read_ranges(gaps.get(layout.ERASED)) + lost)
-    put[layout.ERASED_KEY] = envelope.wrap(layout.ERASED_KEY, erased)
+    put[layout.ERASED_KEY] = envelope.wrap(layout.ERASED_KEY, write_ranges(erased))
+    records, unused = _commits(view, document, whose.user, commits, Ranges(erased))
+    put.update({key: envelope.pack(key, record) for key, record in records.items()})
+    remove |= unused
 
     loss, before = _Loss(lost, notes_after), view.cells(layout.NOTES)
     notes = loss.notes(before, view.gaps, view.head.end)
@@ -78,6 +79,25 @@ def redact(
     header = envelope.pack(b"", head._replace(page=0, page_id=stamp, recent={}))
     times = document.updated, document.expires
     return Write(view.name, view.stamp, stamp, header, *times, put, sorted(remove))
+
+
+def _commits(
+    view: View, document: Document, user: str, commits: Mapping[int, Commit], erased: Ranges
+) -> tuple[dict[bytes, object], set[bytes]]:
+    """The records that change and the keys that go. A commit keeps all its chunks, or none."""
+    records: dict[bytes, object] = {}
+    for first, chunk in overwritten(view, document.cells, erased)[0].items():
+        records[layout.chunk_key(first + len(chunk))] = chunk
+    remove: set[bytes] = set()
+    for version, commit in commits.items():
+        if erased.covers(commit.start, commit.end):
+            remove.update(map(layout.chunk_key, range(commit.start + 1, commit.end + 1)))
+        if commit.user == user:
+            remove.update(key for kind in kinds.KINDS.values() for key in kind.of_commit(commit))
+            shared = [each for each in commit.changed if each[0] in ("conversation", "namespace")]
+            blank = commit._replace(user=None, turn_id=None, result=None, changed=shared, size=0)
+            records[layout.commit_key(version)] = blank
+    return {key: record for key, record in records.items() if key not in remove}, remove
 
 
 class _Loss:

@@ -35,11 +35,14 @@ class HistoryDelta(NamedTuple):
     added: list[bytes]
     notes: dict[str, bytes | None]
     is_dirty: bool
+    dropped: Sequence[tuple[int, list[bytes]]] = ()
+    """Each time that added messages were removed again: what `kept` was, and those messages."""
 
 
 class Timeline:
     __slots__ = (
         "_added",
+        "_dropped",
         "_kept",
         "_lock",
         "_loud",
@@ -60,6 +63,7 @@ class Timeline:
         self._stored, self._notes, self._lock, self._role = stored, notes, lock, role
         self._kept = self._shortest = len(stored)
         self._added: list[bytes] = []
+        self._dropped: list[tuple[int, list[bytes]]] = []
         self._pending: dict[str, bytes | None] = {}
         self._loud: set[str] = set()
 
@@ -97,6 +101,7 @@ class Timeline:
             left = after_removal(notes := self.notes(), length, length)
             for name in {*NAMES, *notes}:
                 self.set_note(name, left.get(name))
+            self._dropped.append((self._kept, self._added[max(length - self._kept, 0) :]))
             del self._added[max(length - self._kept, 0) :]
             self._kept = min(self._kept, length)
             self._shortest = min(self._shortest, length)
@@ -130,11 +135,12 @@ class Timeline:
     def delta(self) -> HistoryDelta:
         self._shortest = len(self)
         is_dirty = bool(self._added or self._loud) or self._kept < len(self._stored)
-        return HistoryDelta(self._kept, self._added.copy(), self._pending.copy(), is_dirty)
+        added, notes = self._added.copy(), self._pending.copy()
+        return HistoryDelta(self._kept, added, notes, is_dirty, self._dropped.copy())
 
     def saved(self, delta: HistoryDelta, stored: Stored, notes: Mapping[str, bytes]) -> None:
         """`delta` was committed. What was changed since then stays pending."""
-        del self._added[: self._shortest - self._kept]
+        del self._added[: self._shortest - self._kept], self._dropped[: len(delta.dropped)]
         self._stored, self._kept, self._notes = stored, self._shortest, notes
         for name, raw in delta.notes.items():
             if self._pending[name] == raw:

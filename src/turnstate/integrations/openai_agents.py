@@ -36,10 +36,13 @@ class Session:
             session_settings or {}
         )
         self._store, self._user = require_store(store), user
+        self._cleared: dict[int, bytes] = {}
+        """What `clear_session` removed by itself, until it is plain whether that comes back."""
 
     @again_if_deleted
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
         """The items as they were stored, or the newest `limit` of them."""
+        self._cleared = {}  # a run begins, where a compaction would have added its items
         limit = resolve_session_limit(limit, self.session_settings)
         view = await reading(self._store, self.session_id)
         return await view.history.messages(None if limit is None else max(limit, 0))
@@ -49,15 +52,19 @@ class Session:
             user = speaker(self._store, self.session_id, self._user)
             async with writing(self._store, self.session_id, user=user) as turn:
                 turn.history.extend(items)
+                turn.transaction.provenance.seen.update(self._cleared)
+            self._cleared = {}
 
     async def pop_item(self) -> TResponseInputItem | None:
-        async with writing(self._store, self.session_id, user=self._user) as turn:
+        async with writing(self._store, self.session_id, user=self._user, words=False) as turn:
             return cast(TResponseInputItem | None, await turn.history.pop())
 
     async def clear_session(self) -> None:
-        """Clear the history: for good, or inside a turn as part of it. State and turn ids stay."""
+        """Remove the items for good, with the turn if there is one. State and turn ids stay."""
         alone = self._store.current(self.session_id) is None
-        async with writing(self._store, self.session_id, user=self._user) as turn:
+        async with writing(self._store, self.session_id, user=self._user, words=False) as turn:
+            if alone:  # so that items which are added again stay their authors'
+                await turn.history.messages()
+                self._cleared = self._cleared | turn.transaction.provenance.seen
             await turn.history.clear()
-            if alone:
-                await turn.forget()
+            turn.transaction.forgets = True

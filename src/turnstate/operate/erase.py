@@ -1,16 +1,17 @@
 """`store.erase_user`: finds a user's conversations by their tag, and removes what is theirs."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from turnstate.backends.contract import Document, Load, Write
+from turnstate.backends.contract import Document, Load, Span, Write
 from turnstate.engine import expiry
 from turnstate.engine.sending import lease_lost
 from turnstate.errors import CorruptRecord
 from turnstate.format import layout, redaction
 from turnstate.format.authorship import Authorship
-from turnstate.format.records import Commit
 from turnstate.history.notes import after_removal
+from turnstate.operate.authors import has_unknown_speaker
 from turnstate.operate.delete import delete
 from turnstate.turn.documents import COMMITS, Changed, Documents
 from turnstate.turn.held import Held
@@ -26,7 +27,7 @@ class Erasure:
     user_state: bool = False
     """Whether there was a record of the user's own."""
     deleted: list[str] = field(default_factory=list)
-    """Conversations that no other user had a turn in. They are gone."""
+    """Conversations in which nobody else spoke or had a turn. They are gone."""
     redacted: list[str] = field(default_factory=list)
     """Conversations that stay, without this user's turns."""
     messages: int = 0
@@ -34,6 +35,10 @@ class Erasure:
     """The `per="namespace"` scopes that their turns wrote to. The values stay."""
     conversation_scopes: list[tuple[str, str | None]] = field(default_factory=list)
     """Likewise, as (conversation, scope name), in the conversations that stay."""
+    unattributed: list[str] = field(default_factory=list)
+    """Those of `redacted` in which a turn with no user stored a person's words. These stay."""
+    bytes_remain: bool = False
+    """Whether erased bytes are still in the database's files, until a long reader lets go."""
 
 
 async def erase_user(documents: Documents, user: str) -> Erasure:
@@ -61,6 +66,7 @@ class _Eraser:
             if not self._found_earlier:
                 break
         await documents.run(expiry.sweep)  # what has expired is out of the scan's sight
+        report.bytes_remain = await documents.scrub()
         if self._damaged:
             names = ", ".join(repr(name[1:].decode()) for name in self._damaged)
             raise CorruptRecord(
@@ -69,6 +75,7 @@ class _Eraser:
             ) from next(iter(self._damaged.values()))
         report.deleted = sorted(set(report.deleted))
         report.redacted = sorted(set(report.redacted))
+        report.unattributed = sorted(set(report.unattributed))
         report.shared_scopes, report.conversation_scopes = sorted(self._shared), [*self._scopes]
         return report
 
@@ -92,57 +99,43 @@ class _Eraser:
             self._damaged[name] = error
 
     async def _erase_from(self, held: Held, document: Document) -> None:
-        documents, user, name = self._documents, self._user, document.name
-        conversation, newest = name[1:].decode(), documents.head(document).version
-        own, others, messages, whose = False, False, 0, Authorship(user)
-        async for version, commit in documents.commits(document, newest):
+        documents, report, whose = self._documents, self._report, Authorship(self._user)
+        head, conversation = documents.head(document), document.name[1:].decode()
+        scopes: dict[str | None, None] = {}
+        async for version, commit in documents.commits(document, head.version):
             whose.add(version, commit)
-            if commit.user == user:
-                own, messages = True, messages + commit.end - commit.start
+            if commit.user == self._user:
                 self._found_earlier |= commit.time <= self._began
                 self._shared.update(s for per, s, _ in commit.changed if s and per == "namespace")
-            others |= commit.user not in (user, None)
-        if not own:  # deleted and begun anew since the scan, or erased from by another call
+                scopes |= {s: None for per, s, _ in commit.changed if per == "conversation"}
+        if not whose.versions:  # deleted and begun anew since the scan, or erased by another call
             return
-        if others:
-            await self._redact(held, document, newest, whose)
-            self._report.redacted.append(conversation)
+        if is_mixed := await has_unknown_speaker(documents, document, whose):
+            report.unattributed.append(conversation)
+        if is_mixed or whose.has_others:
+            await self._redact(held, document, whose)
+            report.redacted.append(conversation)
+            self._scopes |= {(conversation, s): None for s in scopes if s not in whose.authored}
         else:
-            await held.write(Write(name, document.stamp, b""))
-            self._report.deleted.append(conversation)
-        self._report.messages += messages
+            await held.write(Write(document.name, document.stamp, b""))
+            report.deleted.append(conversation)
+        report.messages += whose.involved.below(head.end)
 
-    async def _redact(self, held: Held, document: Document, newest: int, whose: Authorship) -> None:
-        documents, name = self._documents, document.name
-        stamp = document.stamp
-        batch: dict[int, Commit] = {}
-        async for version, commit in documents.commits(document, newest):
-            if commit.user == self._user:
-                if len(batch) == _COMMITS_AT_ONCE:
-                    stamp = await self._redact_some(held, name, stamp, whose, batch, last=False)
-                    batch = {}
-                batch[version] = commit
-                for per, scope, _ in commit.changed:
-                    if per == "conversation" and scope not in whose.authored:
-                        self._scopes[name[1:].decode(), scope] = None
-        await self._redact_some(held, name, stamp, whose, batch, last=True)
+    async def _redact(self, held: Held, document: Document, whose: Authorship) -> None:
+        documents, name, stamp = self._documents, document.name, document.stamp
+        envelope = documents.envelope(name)
 
-    async def _redact_some(
-        self,
-        held: Held,
-        name: bytes,
-        stamp: bytes,
-        whose: Authorship,
-        commits: dict[int, Commit],
-        *,
-        last: bool,
-    ) -> bytes:
-        """Returns the new stamp. The `last` write takes the user's tag off."""
-        documents, user = self._documents, self._user
-        seen = await documents.read(name)
-        document = seen and await documents.read(name, redaction.spans(documents.head(seen), whose))
-        if document is None or document.stamp != stamp:
-            raise lease_lost(name)
-        write = redaction.redact(document, documents.envelope(name), whose, commits, after_removal)
-        await held.write(write._replace(untag=[user.encode()] if last else []))
-        return write.stamp
+        async def read(spans: Sequence[Span] = (), keys: Sequence[bytes] = ()) -> Document:
+            found = await documents.read(name, spans, keys)
+            if found is None or found.stamp != stamp:
+                raise lease_lost(name)
+            return found
+
+        for stop in range(len(whose.versions), 0, -_COMMITS_AT_ONCE):
+            versions = whose.versions[(start := max(stop - _COMMITS_AT_ONCE, 0)) : stop]
+            found = await read(keys=list(map(layout.commit_key, versions)))
+            commits = {version: envelope.commit(found.cells, version) for version in versions}
+            found = await read(redaction.spans(documents.head(found), whose, commits))
+            write = redaction.redact(found, envelope, whose, commits, after_removal)
+            await held.write(write._replace(untag=[] if start else [self._user.encode()]))
+            stamp = write.stamp

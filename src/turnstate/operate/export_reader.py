@@ -139,10 +139,10 @@ class _Tally:
         start, end = step.commit.start, step.commit.end
         if not step.version == self._version + 1 <= self._opening.version:
             raise ValueError(f"Version {step.version} is out of place.")
-        erased = self._erased.within(start, end)
-        if not self._end == start <= end or erased not in (0, end - start):
+        if not self._end == start <= end:
             raise ValueError("Its 'start' and 'end' do not fit the lines before.")
-        self._version, self._end, self._due = step.version, end, end - start - erased
+        self._version, self._end = step.version, end
+        self._due = 0 if self._erased.covers(start, end) else end - start
         return step
 
     def _cell(self, cell: Cell) -> Cell:

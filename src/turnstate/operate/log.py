@@ -9,7 +9,7 @@ from turnstate.engine.jobs import block
 from turnstate.format import chunks, layout, versions
 from turnstate.format.codec import decode, decode_many
 from turnstate.format.layout import ERASED_KEY, Per
-from turnstate.format.ranges import Ranges, read_ranges
+from turnstate.format.ranges import Range, Ranges, read_ranges
 from turnstate.format.records import Commit, moment
 from turnstate.history.budget import require_count
 from turnstate.state.keys import PLAIN
@@ -69,31 +69,31 @@ class _Source:
             raise versions.deleted(self.name)
         return document
 
-    async def messages(self, start: int, stop: int, reach: int) -> list[Any]:
+    async def messages(self, ranges: list[Range], reach: int) -> list[Any]:
         """No chunk that has one of these messages ends past `reach`."""
-        span = Span(layout.chunk_key(start + 1), layout.chunk_key(reach + 1))
+        span = Span(layout.chunk_key(ranges[0][0] + 1), layout.chunk_key(reach + 1))
         found = chunks.numbered(self.envelope, (await self.read([span], [])).cells)
-        raws = [found[number] for number in range(start, stop) if number in found]
-        if len(raws) != stop - start:
+        numbers = [number for start, stop in ranges for number in range(start, stop)]
+        if not all(number in found for number in numbers):
             raise self.envelope.damaged(b"", "counts messages that are missing")
-        return decode_many(raws)
+        return decode_many([found[number] for number in numbers])
 
 
 class BaseVersion:
     def __init__(
-        self, source: _Source, version: int, commit: Commit, erased: int, changes: list[Change]
+        self, source: _Source, version: int, commit: Commit, erased: Ranges, changes: list[Change]
     ) -> None:
-        self._source, self._commit = source, commit
+        self._source, self._commit, self._gaps = source, commit, erased
         self.version, self.time = version, moment(commit.time)
         self.user, self.turn_id = commit.user, commit.turn_id
         self.first_number = commit.start
         """How many messages had ever been appended before it."""
         self.finished = commit.finished
         """False for a `save()` in the middle of a turn."""
-        self.message_count = commit.end - commit.start - erased
-        """How many messages it appended, without those that were erased."""
-        self.erased = erased
+        self.erased = erased.within(commit.start, commit.end)
         """How many of the messages that it appended were erased with their user."""
+        self.message_count = commit.end - commit.start - self.erased
+        """How many messages it appended, without those."""
         self.removed = commit.removed
         """How many earlier messages it popped, cleared or rewound."""
         self.size = commit.size
@@ -115,8 +115,10 @@ class BaseVersion:
         first, stop = self._commit.start, min(stop, self.message_count)
         if start >= stop:
             return []
-        reach = min(self._commit.end, first + stop + layout.CHUNK_MESSAGES)
-        return await self._source.messages(first + start, first + stop, reach)
+        first -= self._gaps.below(first)
+        ranges = self._gaps.numbers(first + start, first + stop)
+        reach = min(self._commit.end, ranges[-1][1] + layout.CHUNK_MESSAGES)
+        return await self._source.messages(ranges, reach)
 
     def __repr__(self) -> str:
         return f"<Version {self.version} user={self.user!r} turn_id={self.turn_id!r}>"
@@ -171,7 +173,7 @@ async def log(documents: Documents, name: bytes, before: int | None) -> AsyncIte
                 Change(per, scope, key, *values.get((version, cell), _NOT_KEPT))
                 for per, scope, key, cell in _changed(commit)
             ]
-            yield Version(source, version, commit, erased.within(commit.start, commit.end), changes)
+            yield Version(source, version, commit, erased, changes)
         stop, count = start, _PAGE
 
 

@@ -8,9 +8,10 @@ from turnstate.format import chunks, kinds, layout, versions
 from turnstate.format.authorship import Authorship
 from turnstate.format.layout import ERASED_KEY, REMOVED_KEY
 from turnstate.format.parts import NO_STAMP, Cell, Message, Opening, Part, Step
-from turnstate.format.ranges import Ranges, read_ranges, write_ranges
+from turnstate.format.ranges import Ranges, merged, read_ranges, write_ranges
 from turnstate.format.records import Commit, Undo
 from turnstate.format.view import View
+from turnstate.operate.authors import has_unknown_speaker
 from turnstate.turn.documents import COMMITS, Documents
 
 _CHUNKS = layout.kind_span(layout.MESSAGES)._replace(limit=8)
@@ -65,41 +66,47 @@ class Source:
             yield part
 
     async def parts_of(self, user: str) -> AsyncIterator[Part]:
-        """All of a conversation that is this user's alone; of another, only their turns."""
-        head, document = self.head, self._document
-        removed = Ranges(read_ranges(_removed(self._cells)))
-        alone = ERASED_KEY not in self._cells
-        count, end, updated, own_removed = 0, 0, 0, []
-        whose = Authorship(user)
+        """All of a conversation that is this user's alone; of another, only what is theirs."""
+        head, document, whose = self.head, self._document, Authorship(user)
+        count = updated = 0
         async for version, commit in self._commits(head.version):
             whose.add(version, commit)
-            alone &= commit.user in (user, None)
-            if commit.user == user:
-                shift = end - commit.start
-                gaps = removed.clipped(commit.start, commit.end)
-                own_removed += [(start + shift, stop + shift) for start, stop in gaps]
-                count, end, updated = count + 1, commit.end + shift, commit.time
+            if commit.user == user or whose.said.within(commit.start, commit.end):
+                count, updated = count + 1, commit.time
         if not count:
             return
-        if alone:
+        is_shared = whose.has_others or ERASED_KEY in self._cells
+        if not (is_shared or await has_unknown_speaker(self._documents, document, whose)):
             async for part in self.parts():
                 yield part
             return
 
         yield Opening(document.name, count, count, updated, document.expires)
-        if own_removed:
-            yield Cell(REMOVED_KEY, write_ranges(own_removed))
+        renumbered = whose.said.below
+        removed = read_ranges(_removed(self._cells))
+        if removed := merged((renumbered(start), renumbered(stop)) for start, stop in removed):
+            yield Cell(REMOVED_KEY, write_ranges(removed))
         personal, authored = kinds.personal_prefixes(user), set(whose.keys())
         for key in sorted(k for k in self._cells if k.startswith(personal) or k in authored):
             yield Cell(key, self._cells[key])
-        count, end, own = 0, 0, False
+        count = number = 0
         erased = Ranges(read_ranges(self._cells.get(ERASED_KEY)))
         async for part in self._history(head.version, erased):
-            if isinstance(part, Step) and (own := part.commit.user == user):
-                start, end, count = end, end + part.commit.end - part.commit.start, count + 1
-                yield Step(count, part.commit._replace(start=start, end=end))
-            elif own:
-                yield part
+            if isinstance(part, Message):
+                if whose.said.within(number, number + 1):
+                    yield part
+                number += 1
+                continue
+            commit, number = part.commit, part.commit.start
+            start, end = renumbered(commit.start), renumbered(commit.end)
+            if commit.user == user:
+                count += 1
+                yield Step(count, commit._replace(start=start, end=end, bylines=()))
+            elif start < end:  # another's turn added these again
+                count += 1
+                yield Step(
+                    count, Commit(NO_STAMP, commit.time, user, None, True, None, start, end, [])
+                )
 
     def _undo(self, cells: dict[bytes, bytes], version: int) -> Undo:
         """Take `cells` back to before this version, and say what that changed."""
@@ -116,7 +123,7 @@ class Source:
         async with aclosing(self._chunks()) as stored:
             async for version, commit in self._commits(newest):
                 yield Step(version, commit._replace(stamp=NO_STAMP))
-                number = commit.start + erased.within(commit.start, commit.end)
+                number = commit.end if erased.covers(commit.start, commit.end) else commit.start
                 while number < commit.end:
                     found = await anext(stored, None)
                     if found is None or found[0] != number:

@@ -24,6 +24,7 @@ from turnstate.format.codec import decode, encode
 from turnstate.format.layout import Address
 from turnstate.format.records import Commit
 from turnstate.format.view import View
+from turnstate.history.provenance import Provenance
 from turnstate.history.timeline import Timeline, refused_in_branch
 from turnstate.state.layer import Layer
 from turnstate.turn import frames, held
@@ -52,6 +53,8 @@ class Transaction:
     _errand: _Errand | None = None
     _broken: BaseException | None = None
     failed = has_forked = is_sealed = resumed = False
+    forgets = False
+    """Whether the next commit also removes for good what is hidden, as `forget` does."""
     version = 0
     result: Any = None
     shown_by: Generator | None = None
@@ -69,6 +72,7 @@ class Transaction:
         self._name = None if conversation is None else layout.conversation_name(conversation)
         self._lock = threading.RLock()
         self._loaded: dict[Address, Cells] = {}
+        self.provenance = Provenance()
         self.agent_states: set[Address] = set()
         """The scopes that count as loaded for `AgentState`."""
 
@@ -124,7 +128,9 @@ class Transaction:
             raise duplicate
 
     def _history(self, view: View) -> tuple[StoredHistory, Cells]:
-        stored = StoredHistory(self.connector, self.namespace, view, lease_lost)
+        stored = StoredHistory(
+            self.connector, self.namespace, view, lease_lost, self.provenance.seen
+        )
         return stored, view.cells(layout.NOTES)
 
     @property
@@ -248,10 +254,23 @@ class Transaction:
             elif delta.changes and address.document != self._name:
                 deltas[address] = delta  # it set what it saw, but others may have changed that
         history = self._root.timeline.delta()
-        is_certain = is_certain or history.is_dirty or self._has_new_result()
+        forgotten = () if self.forgets and self.version else None
+        is_certain |= history.is_dirty or forgotten is not None or self._has_new_result()
         if not (is_certain or deltas):
             return None
-        return Plan(deltas, history, self.user, self.turn_id, self._result(), final, is_certain)
+        view = None if self._name is None else self._committer.views[self._name]
+        bylines = self.provenance.bylines(view, history) if view and history.added else ()
+        ids = self.user, self.turn_id
+        return Plan(
+            deltas,
+            history,
+            *ids,
+            self._result(),
+            final,
+            is_certain,
+            forgotten=forgotten,
+            bylines=bylines,
+        )
 
     def _result(self) -> bytes | None:
         return None if self.result is None else encode(self.result, "result")
@@ -283,7 +302,8 @@ class Transaction:
         for address in plan.emptied:
             self._root.layer(address).reset()
         if view is not None and is_new and plan.history is not None:
-            self._saved_result = plan.result
+            self._saved_result, self.forgets = plan.result, False
+            self.provenance.saved(plan.bylines)
             self._root.timeline.saved(plan.history, *self._history(view))
         if view is not None and plan.forgotten is not None:
             self._root.timeline.forgot(plan.forgotten, *self._history(view))

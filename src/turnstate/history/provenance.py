@@ -1,0 +1,92 @@
+"""`Provenance`: notices the messages that a turn adds and that are not its own words.
+
+Frameworks compact a history by clearing it and adding some of it again, beside a summary.
+"""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+
+from turnstate.format.codec import decode
+from turnstate.format.records import Byline
+from turnstate.format.view import View
+from turnstate.history import formats
+from turnstate.history.formats.format import Reading
+from turnstate.history.timeline import HistoryDelta
+
+_OWN = -1  # stands for the number of a message that the turn added and removed before any commit
+
+_Pool = list[tuple[int, Hashable]]
+"""Messages that can be repeated, the oldest first, each as its number and its likeness."""
+
+
+class Provenance:
+    def __init__(self) -> None:
+        self.seen: dict[int, bytes] = {}
+        """The stored messages that the turn has read, by number. It can repeat no others."""
+
+    def bylines(self, view: View, delta: HistoryDelta) -> list[Byline]:
+        removed = self._removed(view, delta.kept)
+        if not (removed or any(b"compaction" in raw for raw in delta.added)):
+            return []
+        likenesses = {number: _likeness(raw) for number, raw in removed.items()}
+        own: _Pool = []
+        for kept, dropped in filter(lambda each: each[1], delta.dropped):
+            pool = [(number, likenesses[number]) for number in self._removed(view, kept)] + own
+            again = _repeats(some := list(map(_likeness, dropped)), pool)
+            own += [(_OWN, likeness) for n, likeness in enumerate(some) if n not in again]
+        repeats = _repeats(map(_likeness, delta.added), [*likenesses.items(), *own])
+
+        readings = [formats.read(decode(raw)) for raw in delta.added]
+        summaries = {n for n, reading in enumerate(readings) if _sums_up(reading)}
+        first, left_out = min([view.gaps.number(0), *removed]), removed.keys() - repeats.values()
+        last, found = max([*repeats, *summaries], default=0), []
+        for offset, reading in enumerate(readings):
+            if (number := repeats.get(offset, _OWN)) != _OWN:
+                found.append(Byline(offset, number, number + 1, False))
+            elif offset in summaries:
+                found.append(Byline(offset, first, view.head.end, True))
+            elif left_out and offset not in repeats and (offset < last or reading.role == "system"):
+                # It stands where messages stood that did not come back.
+                found.append(Byline(offset, min(left_out), max(left_out) + 1, True))
+        return found
+
+    def saved(self, bylines: Iterable[Byline]) -> None:
+        for byline in bylines:
+            if not byline.is_summary:
+                self.seen.pop(byline.first, None)
+
+    def _removed(self, view: View, kept: int) -> dict[int, bytes]:
+        if kept == view.head.end:
+            return {}
+        seen, cut, end = self.seen.copy(), view.gaps.number(kept), view.head.end
+        numbers = sorted(seen)
+        gaps = [*view.gaps.clipped(min(numbers, default=cut), cut), (cut, end)]
+        slices = (numbers[bisect_left(numbers, a) : bisect_left(numbers, b)] for a, b in gaps)
+        return {number: seen[number] for some in slices for number in some}
+
+
+def _sums_up(reading: Reading) -> bool:
+    return any(part.kind == "summary" for part in reading.parts)
+
+
+def _likeness(raw: bytes) -> Hashable:
+    """A provider hands back the words that it was sent, but with other ids and in other parts."""
+    reading = formats.read(decode(raw))
+    text = "".join(part.text for part in reading.parts if part.kind == "text")
+    if _sums_up(reading) or not (text or reading.role == "user"):
+        return raw
+    return reading.role, text, *((p.kind, p.text) for p in reading.parts if p.kind != "text")
+
+
+def _repeats(added: Iterable[Hashable], pool: _Pool) -> dict[int, int]:
+    """For each added message that is in the pool, its number there. Equal ones pair in order."""
+    numbers, offsets = defaultdict(list), defaultdict(list)
+    for number, likeness in pool:
+        numbers[likeness].append(number)
+    for offset, likeness in enumerate(added):
+        offsets[likeness].append(offset)
+    repeats: dict[int, int] = {}
+    for likeness, some in offsets.items():  # of too many, the newest are those that are kept
+        repeats.update(zip(some, numbers[likeness][-len(some) :], strict=False))
+    return repeats
