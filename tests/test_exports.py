@@ -12,7 +12,7 @@ PUBLIC = """
     open current sync Store Turn Snapshot ConversationInfo TurnState TurnStateContainer Key History
     AgentState ConversationState UserState CustomKey StatePropertyAccessor
     ChatHistoryProvider InvokingContext InvokedContext RunVar isolated fork parallel race
-    generate_key Version Change Marker Erasure Restored Stats Damage
+    generate_key Version Change Marker Erasure Restored Stats Damage Entry
 """
 ERRORS = dict(inspect.getmembers(errors, lambda it: isinstance(it, type) and it is not object))
 

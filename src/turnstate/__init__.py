@@ -45,7 +45,7 @@ from turnstate.state.keys import Key
 from turnstate.state.turn_state import TurnState
 from turnstate.store import Store, open
 from turnstate.turn.branches import fork, parallel, race
-from turnstate.turn.history import History
+from turnstate.turn.history import Entry, History
 from turnstate.turn.runs import RunVar, isolated
 from turnstate.turn.snapshot import Snapshot
 from turnstate.turn.turn import Turn, current
@@ -66,6 +66,7 @@ __all__ = [
     "Damage",
     "DuplicateTurn",
     "EncryptionKeyError",
+    "Entry",
     "Erasure",
     "History",
     "InvalidExport",

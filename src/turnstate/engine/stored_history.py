@@ -1,15 +1,17 @@
 """The stored messages of one version of a conversation, read when they are asked for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain, starmap
 
-from turnstate.backends.contract import Load
+from turnstate.backends.contract import Load, Span
 from turnstate.engine.connector import Connector
+from turnstate.engine.credits import credits_for
 from turnstate.engine.database import Database
 from turnstate.errors import TurnstateError
 from turnstate.format import chunks, layout
 from turnstate.format.ranges import Range
 from turnstate.format.view import View
+from turnstate.history.timeline import Credit
 
 
 class StoredHistory:
@@ -44,15 +46,30 @@ class StoredHistory:
             self._seen.update(zip(chain(*starmap(range, ranges)), raws, strict=True))
         return raws
 
+    async def credits(self, start: int, stop: int) -> list[Credit]:
+        numbers = [
+            n for low, high in self._view.gaps.numbers(start, stop) for n in range(low, high)
+        ]
+
+        async def read(spans: Sequence[Span]) -> Mapping[bytes, bytes]:
+            job = self._connector.submit(lambda engine: self._cells(engine.database, spans))
+            return await job.wait()
+
+        return await credits_for(self._view, numbers, read)
+
+    async def _cells(self, database: Database, spans: Sequence[Span]) -> Mapping[bytes, bytes]:
+        view = self._view
+        [document] = await database.read(self._namespace, [Load(view.name, spans)])
+        if document is None or view.envelope.head(document.head).epoch != view.head.epoch:
+            raise self._gone(view.name)
+        return document.cells
+
     async def _fetch(self, database: Database, ranges: Sequence[Range]) -> list[bytes]:
         view = self._view
         numbers = [number for start, stop in ranges for number in range(start, stop)]
         found = {number: raw for number in numbers if (raw := view.messages.get(number))}
         spans = chunks.spans((number, number + 1) for number in numbers if number not in found)
-        [document] = await database.read(self._namespace, [Load(view.name, spans)])
-        if document is None or view.envelope.head(document.head).epoch != view.head.epoch:
-            raise self._gone(view.name)
-        found.update(fetched := chunks.numbered(view.envelope, document.cells))
+        found.update(fetched := chunks.numbered(view.envelope, await self._cells(database, spans)))
         for number in numbers:
             if number not in found:
                 raise view.envelope.damaged(b"", f"counts message {number + 1}, which is missing")

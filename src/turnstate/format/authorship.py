@@ -51,9 +51,10 @@ class Authorship:
     def _add_messages(self, commit: Commit) -> None:
         is_own, is_nobodys = commit.user == self.user, commit.user is None
         claims = (self.said, is_own), (self.involved, is_own), (self.unclaimed, is_nobodys)
+        sourced = [byline for byline in commit.bylines if byline.has_source]
         for numbers, is_claimed in claims:
             start = commit.start
-            for offset, first, stop, is_summary in commit.bylines:
+            for offset, first, stop, is_summary, *_ in sourced:
                 number, follows = commit.start + offset, numbers.within(first, stop) > 0
                 if is_summary:
                     follows = numbers is not self.said and (follows or is_claimed)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from turnstate.backends.contract import Write
 from turnstate.format import chunks, journal, layout
 from turnstate.format.chunks import KnownMessages
+from turnstate.format.details import with_details
 from turnstate.format.ranges import Range, read_ranges, write_ranges
 from turnstate.format.records import (
     FORMAT,
@@ -117,6 +118,7 @@ class Draft:
         if rewound_to is not None:  # which may bring back as many as it removes
             both = before.gaps.union(self._after.gaps.clipped(0, start))
             removed = both.below(start) - before.gaps.below(start)
+        bylines = with_details(bylines, self._appended)
         effects = changed, removed, self._size + len(result or b""), rewound_to, authored, bylines
         commit = Commit(
             self._stamp, time, user, turn_id, finished, result, start, self._end, *effects

@@ -10,7 +10,7 @@ from msgpack import unpackb
 from turnstate.format import kinds
 from turnstate.format.codec import encode, split_version
 from turnstate.format.parts import Cell, Message, Opening, Part, Step
-from turnstate.format.records import moment
+from turnstate.format.records import Byline, moment
 
 FORMAT = 1
 
@@ -76,6 +76,15 @@ def _cell(cell: Cell) -> dict[str, Any]:
     return record | _field("value", raw)
 
 
+def _byline(byline: Byline) -> dict[str, Any]:
+    record: dict[str, Any] = {"offset": byline.offset}
+    if byline.has_source:
+        record |= {"first": byline.first, "stop": byline.stop, "is_summary": byline.is_summary}
+    if byline.time is not None:
+        record["time"] = _time(byline.time)
+    return record if byline.meta is None else record | _field("meta", byline.meta)
+
+
 def _step(step: Step) -> dict[str, Any]:
     commit = step.commit
     record: dict[str, Any] = {
@@ -94,7 +103,7 @@ def _step(step: Step) -> dict[str, Any]:
     if commit.authored:
         record["authored"] = commit.authored
     if commit.bylines:
-        record["bylines"] = [byline._asdict() for byline in commit.bylines]
+        record["bylines"] = list(map(_byline, commit.bylines))
     if commit.rewound_to is not None:
         record["rewound_to"] = commit.rewound_to
     return record if commit.result is None else record | _field("result", commit.result)

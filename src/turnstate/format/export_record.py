@@ -22,26 +22,9 @@ _KINDS = {str: "a string", int: "a whole number", bool: "true or false", list: "
 _LARGEST = 2**62
 
 
-class Record:
-    def __init__(self, line: bytes | str) -> None:
-        if line[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-            raise ValueError("The file is UTF-16. Save it as UTF-8.")
-        try:
-            text = line if isinstance(line, str) else line.decode()
-            self.fields = json.loads(text.removeprefix("\ufeff"))
-        except UnicodeDecodeError:
-            raise ValueError("It is not UTF-8.") from None
-        except json.JSONDecodeError as error:
-            cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
-            raise ValueError(f"It is not JSON, or is cut off ({cause}).") from None
-        except RecursionError:
-            raise ValueError("It is nested too deep.") from None
-        if type(self.fields) is not dict:
-            raise ValueError("It is not a JSON object.")
-        kind = self.fields.get("type")
-        self.type = kind if isinstance(kind, str) else ""
-        self.is_opening = self.type in _OWNERS
-        self.is_cell = self.type in _LINES
+class Fields:
+    def __init__(self, fields: dict[str, Any]) -> None:
+        self.fields = fields
 
     def get(self, name: str, kind: type[T]) -> T:
         value = self.fields.get(name)
@@ -80,6 +63,37 @@ class Record:
             raise ValueError(f"Its '{name}_packed' {problem}.") from None
         return raw
 
+    def _optional_time(self, name: str) -> int | None:
+        return None if self.fields.get(name) is None else self._time(name)
+
+    def _optional_raw(self, name: str) -> bytes | None:
+        return self._raw(name) if self.fields.keys() & {name, f"{name}_packed"} else None
+
+    def details(self) -> tuple[int | None, bytes | None]:
+        return self._optional_time("time"), self._optional_raw("meta")
+
+
+class Record(Fields):
+    def __init__(self, line: bytes | str) -> None:
+        if line[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+            raise ValueError("The file is UTF-16. Save it as UTF-8.")
+        try:
+            text = line if isinstance(line, str) else line.decode()
+            self.fields = json.loads(text.removeprefix("\ufeff"))
+        except UnicodeDecodeError:
+            raise ValueError("It is not UTF-8.") from None
+        except json.JSONDecodeError as error:
+            cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
+            raise ValueError(f"It is not JSON, or is cut off ({cause}).") from None
+        except RecursionError:
+            raise ValueError("It is nested too deep.") from None
+        if type(self.fields) is not dict:
+            raise ValueError("It is not a JSON object.")
+        kind = self.fields.get("type")
+        self.type = kind if isinstance(kind, str) else ""
+        self.is_opening = self.type in _OWNERS
+        self.is_cell = self.type in _LINES
+
     def opening(self) -> Opening:
         name = _OWNERS[self.type] + checked_id(self.get("id", str), "id").encode()
         if name[:1] != layout.CONVERSATION:
@@ -87,7 +101,7 @@ class Record:
         version, oldest = self.get("version", int), self.get("oldest", int)
         if not (version and 0 <= version - oldest <= layout.KEPT_VERSIONS):
             raise ValueError("Its 'version' and 'oldest' do not fit together.")
-        expires = None if self.fields.get("expires") is None else self._time("expires")
+        expires = self._optional_time("expires")
         return Opening(name, version, oldest, self._time("updated"), expires)
 
     def cell(self) -> Cell:
@@ -118,14 +132,13 @@ class Record:
         return prefix if scope is None else prefix + layout.label(checked_id(scope, "scope name"))
 
     def step(self) -> Step:
-        has_result = "result" in self.fields or "result_packed" in self.fields
         commit = Commit(
             stamp=NO_STAMP,
             time=self._time("time"),
             user=optional_id(self.optional("user", str), "user id"),
             turn_id=optional_id(self.optional("turn_id", str), "turn id"),
             finished=self.get("finished", bool),
-            result=self._raw("result") if has_result else None,
+            result=self._optional_raw("result"),
             start=self.get("start", int),
             end=self.get("end", int),
             changed=_checked_changes(decode(self._raw("changed"))),
@@ -157,14 +170,14 @@ def _checked_bylines(found: list[Any], commit: Commit) -> list[Byline]:
     bylines: list[Byline] = []
     for each in found:
         free = bylines[-1].offset + 1 if bylines else 0
-        match each:
+        match {"first": 0, "stop": 0, "is_summary": False, **each} if type(each) is dict else None:
             case {
                 "offset": int(at),
                 "first": int(first),
                 "stop": int(stop),
                 "is_summary": bool(summary),
             } if free <= at < commit.end - commit.start and 0 <= first <= stop <= commit.start:
-                bylines.append(Byline(at, first, stop, summary))
+                bylines.append(Byline(at, first, stop, summary, *Fields(each).details()))
             case _:
                 raise ValueError("Its 'bylines' do not fit its messages.")
     return bylines

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from turnstate.backends.contract import Document, Load
 from turnstate.format import chunks, layout
 from turnstate.format.codec import encode
+from turnstate.format.details import without_details
 from turnstate.format.draft import Draft
 from turnstate.format.ranges import Ranges, read_ranges, write_ranges
 from turnstate.format.records import Commit
@@ -47,21 +48,24 @@ class Forgetting:
 
     def apply(self, draft: Draft, loaded: Document, is_quoted: IsQuoted) -> dict[int, bytes]:
         """Returns the messages that it overwrites, by number."""
-        rewritten, lost = overwritten(self._view, loaded.cells, Ranges(self._removed))
+        rewritten, lost = overwritten(self._view, loaded.cells, removed := Ranges(self._removed))
         draft.rewrite_chunks(rewritten)
         if self._has_positions:
             joined = {layout.REMOVED: write_ranges(self._removed)}
             draft.change(layout.GAPS, dict.fromkeys(self._view.removed_cells()) | joined)
         draft.forget_the_past()
         for version, commit, messages in self._results(loaded.cells, lost) if lost else ():
+            left = without_details(commit, removed)
             if messages and commit.result and is_quoted(messages, commit.result):
-                draft.rewrite_commit(version, commit._replace(result=None))
+                left = left._replace(result=None)
+            if left != commit:
+                draft.rewrite_commit(version, left)
         return lost
 
     def _results(
         self, cells: Mapping[bytes, bytes], lost: Mapping[int, bytes]
     ) -> list[tuple[int, Commit, list[bytes]]]:
-        """Each version that has a result, with the messages that its turn loses."""
+        """Each version that has a result or bylines, with the messages that its turn loses."""
         view = self._view
         turns: dict[object, list[bytes]] = defaultdict(list)
         results, finished = [], 0
@@ -70,6 +74,6 @@ class Forgetting:
             turn = commit.user, commit.turn_id or finished  # its saves belong together
             finished += commit.finished
             turns[turn] += (lost[n] for n in range(commit.start, commit.end) if n in lost)
-            if commit.result is not None:
+            if commit.result is not None or commit.bylines:
                 results.append((version, commit, turns[turn]))
         return results

@@ -55,6 +55,7 @@ def _commit(payload: bytes) -> Commit:
     commit = Commit.of(records.unpack(payload))
     if commit.result is not None:
         decode(commit.result)
+    decode_many([byline.meta for byline in commit.bylines if byline.meta])
     return commit
 
 

@@ -92,6 +92,13 @@ class Byline(NamedTuple):
     """The numbers of the earlier messages that it comes from."""
     is_summary: bool
     """A summary goes with its commit's user and with any of theirs; a repeat is just theirs."""
+    time: int | None = None
+    """When it was said, if not at its commit."""
+    meta: bytes | None = None
+
+    @property
+    def has_source(self) -> bool:
+        return self.first < self.stop
 
 
 class Commit(NamedTuple):

@@ -11,6 +11,7 @@ from turnstate.backends.contract import Document, Span, Write
 from turnstate.format import chunks, journal, kinds, layout
 from turnstate.format.authorship import Authorship
 from turnstate.format.cells import Cells, patched
+from turnstate.format.details import without_details
 from turnstate.format.envelope import Envelope
 from turnstate.format.forgetting import overwritten
 from turnstate.format.ranges import Range, Ranges, read_ranges, write_ranges
@@ -26,7 +27,11 @@ def spans(head: Head, whose: Authorship, commits: Mapping[int, Commit]) -> list[
     """What `redact` needs to have been read."""
     kept = Span(layout.commit_key(max(head.oldest, 1)), layout.kind_span(layout.COMMIT).high)
     prefixes = *kinds.personal_prefixes(whose.user), *_authored_prefixes(whose)
-    mixed = chunks.spans((each.start, each.end) for each in commits.values() if each.bylines)
+    mixed = chunks.spans(
+        (each.start, each.end)
+        for each in commits.values()
+        if any(b.has_source for b in each.bylines)
+    )
     return [layout.EAGER_SPAN, *map(layout.scope_span, prefixes), UNDO_SPAN, kept, *mixed]
 
 
@@ -96,7 +101,10 @@ def _commits(
             remove.update(key for kind in kinds.KINDS.values() for key in kind.of_commit(commit))
             shared = [each for each in commit.changed if each[0] in ("conversation", "namespace")]
             blank = commit._replace(user=None, turn_id=None, result=None, changed=shared, size=0)
-            records[layout.commit_key(version)] = blank
+            whole = Ranges([(commit.start, commit.end)])
+            records[layout.commit_key(version)] = without_details(blank, whole)
+        elif commit.bylines:
+            records[layout.commit_key(version)] = without_details(commit, erased)
     return {key: record for key, record in records.items() if key not in remove}, remove
 
 

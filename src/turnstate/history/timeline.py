@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol, Self
 
 from turnstate.errors import BranchError, ReadOnlyError
+from turnstate.format.details import Detailed
 from turnstate.history import landmarks
 from turnstate.history.item import items_of
 from turnstate.history.notes import (
@@ -21,12 +22,20 @@ from turnstate.history.notes import (
 Role = Literal["turn", "branch", "snapshot"]
 
 
+class Credit(NamedTuple):
+    time: int
+    user: str | None
+    meta: bytes | None
+
+
 class Stored(Protocol):
     """The encoded messages of one version of a conversation."""
 
     def __len__(self) -> int: ...
 
     async def read(self, start: int, stop: int) -> list[bytes]: ...
+
+    async def credits(self, start: int, stop: int) -> list[Credit]: ...
 
 
 class HistoryDelta(NamedTuple):
@@ -78,6 +87,17 @@ class Timeline:
         if start >= min(stop, kept):
             return added
         return await stored.read(start, min(stop, kept)) + added
+
+    async def credits(self, start: int, stop: int, unsaved: Credit) -> list[Credit]:
+        with self._lock:
+            stored, kept = self._stored, self._kept
+            added = self._added[max(start - kept, 0) : max(stop - kept, 0)]
+        return await stored.credits(start, min(stop, kept)) + [
+            Credit(raw.time or unsaved.time, unsaved.user, raw.meta)
+            if isinstance(raw, Detailed)
+            else unsaved
+            for raw in added
+        ]
 
     def append(self, raw: bytes) -> None:
         self.extend([raw])

@@ -5,7 +5,8 @@ Everything here runs on the engine's loop.
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
+from datetime import datetime
+from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
 from turnstate.backends.contract import Document, Lease, Load, Outcome, Write
@@ -16,6 +17,7 @@ from turnstate.engine.stored_history import StoredHistory
 from turnstate.engine.thread import Engine
 from turnstate.format import layout
 from turnstate.format.codec import decode
+from turnstate.format.details import Detailed, detailed
 from turnstate.format.draft import Draft
 from turnstate.format.records import new_stamp
 from turnstate.format.view import View
@@ -29,6 +31,8 @@ class Conversation(NamedTuple):
     messages: list[bytes]
     ends: list[int]
     """For each exchange, how many messages there are up to its end."""
+    times: Sequence[datetime | None] = ()
+    """When each message was said, if the source knows. The last one dates the conversation."""
 
 
 class Refused(Exception):
@@ -59,7 +63,8 @@ async def backfill(documents: Documents, wanted: Conversation, engine: Engine) -
             _require_same_user(wanted, view, document)
             _require_same_start(wanted, await history.read(0, min(had, len(wanted.messages))))
         cuts = pairwise([had, *(end for end in wanted.ends if end > had)])
-        exchanges = [wanted.messages[start:stop] for start, stop in cuts]
+        messages = _dated(wanted)
+        exchanges = [messages[start:stop] for start, stop in cuts]
         if document is None and not exchanges:
             exchanges = [[]]  # so that it exists
         if exchanges:
@@ -70,6 +75,17 @@ async def backfill(documents: Documents, wanted: Conversation, engine: Engine) -
         return Backfilled(document is None, len(exchanges), len(wanted.messages) - had)
     finally:
         await engine.leases.release(hold)
+
+
+def _dated(wanted: Conversation) -> list[bytes]:
+    """A message with no time takes that of the one before it; at the start, the first known."""
+    time, dated = next(filter(None, wanted.times), None), []
+    for number, (raw, own) in enumerate(zip_longest(wanted.messages, wanted.times), 1):
+        try:
+            dated.append(detailed(raw, None, time := own or time))
+        except ValueError as error:
+            raise Refused(f"Message {number} of {wanted.id!r}: its {error}") from None
+    return dated
 
 
 def _require_same_user(wanted: Conversation, view: View, document: Document) -> None:
@@ -104,6 +120,9 @@ def _write(
         draft = Draft(view, new_stamp())
         draft.change_history(view.length(), exchange)
         now, expires = database.times(view.updated, like)
+        if exchange and isinstance(last := exchange[-1], Detailed) and last.time:
+            earlier = now - max(min(last.time, now), view.updated)
+            now, expires = now - earlier, expires and expires - earlier
         draft.record_commit(time=now, expires=expires, changed=[], user=user)
         write = draft.write()
         put.update(write.put)

@@ -6,6 +6,7 @@ from contextlib import aclosing
 from turnstate.backends.contract import Document
 from turnstate.format import chunks, kinds, layout, versions
 from turnstate.format.authorship import Authorship
+from turnstate.format.details import details_of
 from turnstate.format.layout import ERASED_KEY, REMOVED_KEY
 from turnstate.format.parts import NO_STAMP, Cell, Message, Opening, Part, Step
 from turnstate.format.ranges import Ranges, merged, read_ranges, write_ranges
@@ -101,7 +102,8 @@ class Source:
             start, end = renumbered(commit.start), renumbered(commit.end)
             if commit.user == user:
                 count += 1
-                yield Step(count, commit._replace(start=start, end=end, bylines=()))
+                bylines = details_of(commit, whose.said) or ()
+                yield Step(count, commit._replace(start=start, end=end, bylines=bylines))
             elif start < end:  # another's turn added these again
                 count += 1
                 yield Step(

@@ -89,7 +89,7 @@ class TurnContext(_Entering, Generic[TurnT]):
         holds = 2 if self._hold_user else 1
         self._steps = watched(transaction)
         await self._steps.begin(main, self, holds=holds, wait=self._wait, resume=self._resume)
-        parts = Parts(transaction, main, {}, History(transaction.timeline), {})
+        parts = Parts(transaction, main, {}, History(transaction.timeline, transaction.user), {})
         turn = self._make_turn(parts)
         self._frame, self._token = frames.enter_run(parts.variables, turn)
         if (generator := self._frame.generator) is not None:

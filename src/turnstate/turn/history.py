@@ -2,19 +2,20 @@
 
 import threading
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from turnstate.engine.jobs import block, settle
 from turnstate.errors import UnsupportedValue
 from turnstate.format.codec import decode, decode_many, encode
+from turnstate.format.details import detailed
+from turnstate.format.records import microseconds, moment
 from turnstate.history import compaction, sdk
 from turnstate.history.budget import MAX_BYTES, Budget, CountTokens, FormatName, require_count
 from turnstate.history.notes import DERIVED
 from turnstate.history.reader import Changed, Reader
+from turnstate.history.timeline import Credit, Timeline
 from turnstate.history.window import choose_window
-
-if TYPE_CHECKING:
-    from turnstate.history.timeline import Timeline
 
 T = TypeVar("T")
 
@@ -52,11 +53,23 @@ def encode_messages(messages: Iterable[object]) -> list[bytes]:
     return [encode_message(message, f"messages[{n}]") for n, message in enumerate(messages)]
 
 
+class Entry(NamedTuple):
+    """A message, with what is known about it."""
+
+    position: int
+    message: Any
+    time: datetime
+    """The `time` that it was appended with, or else that of its commit."""
+    user: str | None
+    """Whose turn it came from, also for the model's answer."""
+    meta: Any
+
+
 class History:
     """The messages of a conversation, oldest first. What goes in and what comes out are copies."""
 
-    def __init__(self, timeline: "Callable[[], Timeline]") -> None:
-        self.timeline = timeline
+    def __init__(self, timeline: Callable[[], Timeline], user: str | None = None) -> None:
+        self.timeline, self._user = timeline, user
         self._writing = threading.Lock()  # tools may run in threads; never held across an await
         self._removals: list[int] = []  # the length after each pop or clear
 
@@ -70,10 +83,14 @@ class History:
 
         __getitem__ = __iter__
 
-    def append(self, message: object) -> None:
-        """Add a dict in the provider's shape, or an SDK's message object."""
+    def append(self, message: object, *, meta: Any = None, time: datetime | None = None) -> None:
+        """Add a dict in the provider's shape, or an SDK's message object.
+
+        `meta` is the application's own, and never reaches a model. `time` is for words from the
+        past. `entries` gives both back.
+        """
         timeline = self.timeline()
-        raw = encode_message(message)
+        raw = detailed(encode_message(message), meta, time)
         with self._writing:
             timeline.append(raw)
 
@@ -103,6 +120,27 @@ class History:
         async def read(reader: Reader) -> list[Any]:
             end = min(stop, reader.length)
             return decode_many(await reader.raws(start, end)) if start < end else []
+
+        return await self.reading(read)
+
+    async def entries(self, start: int = 0, stop: int | None = None) -> list[Entry]:
+        """The slice `[start:stop]` of the messages, each with its time, user and meta."""
+        for name, bound in ("start", start), ("stop", 0 if stop is None else stop):
+            if type(bound) is not int:
+                raise TypeError(f"{name} must be an int, not {type(bound).__name__}.")
+
+        async def read(reader: Reader) -> list[Entry]:
+            first, end, _ = slice(start, stop).indices(reader.length)
+            messages = decode_many(await reader.raws(first, end))
+            unsaved = Credit(microseconds(datetime.now(UTC)), self._user, None)
+            found = await self.timeline().credits(first, end, unsaved)
+            reader.require_unchanged()
+            return [
+                Entry(at, message, moment(time), user, meta and decode(meta))
+                for at, (message, (time, user, meta)) in enumerate(
+                    zip(messages, found, strict=True), first
+                )
+            ]
 
         return await self.reading(read)
 
@@ -168,6 +206,14 @@ class History:
 
         return await self.reading(remove_last)
 
+    async def truncate(self, n: int) -> None:
+        """Keep the first `n` messages, as so many pops would: to edit one, or to answer again."""
+        self.timeline().require_whole_turn("history.truncate()")
+        require_count("n", n, 0)
+        with self._writing:
+            if n < len(self):
+                self._truncate(n)
+
     async def clear(self) -> None:
         """Remove all messages, and their summary."""
         self.timeline().require_whole_turn("history.clear()")
@@ -217,8 +263,8 @@ class SyncHistory:
     if not TYPE_CHECKING:
         __iter__ = __getitem__ = History.__iter__
 
-    def append(self, message: object) -> None:
-        self.asynchronous.append(message)
+    def append(self, message: object, *, meta: Any = None, time: datetime | None = None) -> None:
+        self.asynchronous.append(message, meta=meta, time=time)
 
     def extend(self, messages: Iterable[object]) -> None:
         self.asynchronous.extend(messages)
@@ -228,6 +274,9 @@ class SyncHistory:
 
     def between(self, start: int, stop: int) -> list[Any]:
         return block(self.asynchronous.between(start, stop))
+
+    def entries(self, start: int = 0, stop: int | None = None) -> list[Entry]:
+        return block(self.asynchronous.entries(start, stop))
 
     def window(
         self,
@@ -264,6 +313,9 @@ class SyncHistory:
 
     def pop(self) -> Any:
         return block(self.asynchronous.pop())
+
+    def truncate(self, n: int) -> None:
+        block(self.asynchronous.truncate(n))
 
     def clear(self) -> None:
         block(self.asynchronous.clear())
