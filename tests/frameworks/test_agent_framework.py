@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
+from datetime import date
 
 import pytest
 from agent_framework import (
@@ -22,6 +23,7 @@ from tests.frameworks.bots import answer, transcript
 from tests.frameworks.bots.agent_framework import Scripted, line, note
 from turnstate.history.transcript import describe
 from turnstate.integrations.agent_framework import HistoryProvider, SessionStore, TurnMiddleware
+from turnstate.integrations.agent_framework.dumping import dump_response
 
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 
@@ -362,6 +364,21 @@ async def test_a_failed_turn_around_a_run_takes_the_run_and_leaves_the_callers_e
     state = (await sessions.get("chat")).state
     edits = {key for key, value in state.items() if value in (True, "x")}
     assert edits == {*kept, "first", "second", "later"}
+
+
+@pytest.mark.parametrize("odd", ["text", 1.5, date(2030, 1, 2), b"x", (1,), {1: 2}, object()])
+async def test_messages_and_responses_are_stored_as_the_framework_dumps_them(odd):
+    inner = Message("user", ["inner"])
+    contents = [
+        Content.from_function_call("1", "note", arguments={"value": odd}),
+        Content.from_function_result("1", result=[Content.from_data(b"\0", "image/png")]),
+        Content.from_text("text", additional_properties={"odd": odd, "message": inner}),
+    ]
+    messages = [
+        Message("assistant", [each], additional_properties={"m": inner}) for each in contents
+    ]
+    response = AgentResponse(messages=messages, additional_properties={"odd": odd})
+    assert dump_response(response) == response.to_dict()
 
 
 async def test_a_transcript_that_is_sent_again_is_stored_once(make, store):

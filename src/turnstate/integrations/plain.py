@@ -4,6 +4,7 @@ from hashlib import sha256
 from typing import TypeVar, cast
 
 from turnstate import TurnState
+from turnstate.format.codec import decode, encode
 
 T = TypeVar("T")
 
@@ -25,13 +26,9 @@ def put(scope: TurnState, key: str, value: object) -> None:
 
 def same(one: object, other: object) -> bool:
     """Whether they would be stored alike. To `==`, 1 is `True`, and NaN is not itself."""
-    scope = TurnState({"value": one})
-    scope["value"] = other
-    return not scope.is_dirty
+    return encode(one, "value") == encode(other, "value")
 
 
 def copied(value: T) -> T:
     """A deep copy, or `UnsupportedValue`. Without one, changes made in place would be saved."""
-    scope = TurnState()
-    put(scope, "value", value)
-    return cast(T, scope.to_dict()["value"])
+    return cast(T, decode(encode(value, "value")))

@@ -18,6 +18,7 @@ from agent_framework import (
 )
 
 from turnstate import History
+from turnstate.integrations.agent_framework.dumping import dump_message
 
 Data = dict[str, Any]
 Strategy = Callable[[list[Message]], Awaitable[None]]
@@ -113,7 +114,7 @@ def _passes(derived: Mapping[str, Any]) -> list[str]:
 
 
 def _lasting(message: Message) -> Data:
-    data = message.to_dict()
+    data = dump_message(message)
     properties = data.setdefault("additional_properties", {})
     group = properties.pop(GROUP_ANNOTATION_KEY, {})
     if links := {key: value for key, value in group.items() if key not in _GROUPING}:

@@ -8,6 +8,7 @@ from agent_framework import AgentSession, Message, SessionContext
 
 from turnstate import History, InvalidStoredValue, Store
 from turnstate.integrations.agent_framework import compaction
+from turnstate.integrations.agent_framework.dumping import dump_message
 from turnstate.integrations.joining import (
     again_if_deleted,
     reading,
@@ -83,7 +84,7 @@ class HistoryProvider(agent_framework.HistoryProvider):
             user = speaker(self.store, conversation)
             async with writing(self.store, conversation, user=user) as turn:
                 new = messages[await _replayed(turn.history, messages) :]
-                turn.history.extend(message.to_dict() for message in new)
+                turn.history.extend(map(dump_message, new))
 
 
 def conversation_of(session_id: str | None) -> str:

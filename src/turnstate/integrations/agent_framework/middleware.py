@@ -17,6 +17,7 @@ from agent_framework import (
 
 from turnstate import DuplicateTurn, Store, Turn
 from turnstate.integrations.agent_framework import records, sessions
+from turnstate.integrations.agent_framework.dumping import dump_response
 from turnstate.integrations.agent_framework.history import conversation_of
 from turnstate.integrations.agent_framework.sessions import NOTHING, Seen, seen
 from turnstate.integrations.agent_framework.streaming import Next, Relay, Response
@@ -119,7 +120,7 @@ class TurnMiddleware(AgentMiddleware):
                     loan.undo()  # while the turn still keeps other runs off the session
                     raise
                 if not joined and turn.id is not None and response is not None:
-                    turn.result = response.to_dict()
+                    turn.result = dump_response(response)
         except BaseException:
             loan.undo()
             raise

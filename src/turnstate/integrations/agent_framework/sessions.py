@@ -80,7 +80,7 @@ def settle(turn: Turn[Any], session: AgentSession) -> None:
 def record_of(session: AgentSession) -> Record:
     record: Record = AgentSession.to_dict(session)
     if not isinstance(record["service_session_id"], str | None):
-        record["service_session_id"] = dict(record["service_session_id"])
+        record["service_session_id"] = copied(dict(record["service_session_id"]))
     return copied(record) if record["state"] else record
 
 
