@@ -8,6 +8,7 @@ import pytest
 
 import turnstate
 from tests.operate.tools import collect, everything, message, say, texts
+from turnstate.backends.memory import MemoryBackend
 from turnstate.backends.sqlite import scrubber
 
 
@@ -206,3 +207,26 @@ async def test_beside_a_long_reader_erasure_and_deletion_say_that_bytes_remain(
         erased = await store.erase_user("ann")
         assert (erased.deleted, erased.bytes_remain) == (["ann"], True)
     assert not (await store.erase_user("cy")).bytes_remain
+
+
+async def test_forgetting_reads_only_what_came_since_the_last_time(open_store):
+    cells, documents = [], {}
+
+    class Counting(MemoryBackend):
+        async def read(self, namespace, loads):
+            found = await super().read(namespace, loads)
+            cells[-1] += sum(len(each.cells) for each in found if each)
+            return found
+
+    store = open_store(lambda: Counting(documents))
+    for number in range(30):
+        cells.append(0)
+        await say(store, "group", "ann", f"old {number}", "kept")
+        await replace(store, "bob", lambda before: before[-1:])
+    assert 0 < cells[-1] <= cells[3]
+    async with store.turn("group") as turn:  # it was there the last time, and was not hidden then
+        await turn.history.pop()
+    async with store.turn("group") as turn:
+        await turn.forget()
+    left = await exported(store)
+    assert "old " not in left and "kept" not in left

@@ -19,7 +19,7 @@ from turnstate.format.draft import Draft
 from turnstate.format.forgetting import Forgetting
 from turnstate.format.kinds import describe
 from turnstate.format.layout import Address
-from turnstate.format.records import Byline, Changed, new_stamp
+from turnstate.format.records import Byline, Changed, Head, new_stamp
 from turnstate.format.view import View
 from turnstate.history.notes import after_removal
 from turnstate.history.timeline import HistoryDelta
@@ -75,9 +75,9 @@ class Committer:
         self._database, self._leases, self._hold = database, leases, hold
         self._lease, self._conversation = hold.lease, conversation
         self.views = {view.name: view for view in views}
-        self._first = self.views[conversation].head.end if conversation else 0
+        self._began = self.views[conversation].head if conversation else Head()
         self._forgotten: set[bytes] = set()
-        """Those of the turn's own messages, which start at `_first`, that it has forgotten."""
+        """Those of the turn's own messages that it has forgotten."""
         self.authored: set[str] = set()
         """The conversation's scopes that the turn opened as authored."""
 
@@ -174,8 +174,9 @@ class Committer:
                 drafts[address.document].forget_the_past()
             if self._conversation is not None:
                 if forgetting is not None and chunks is not None:
-                    lost = forgetting.apply(drafts[self._conversation], chunks, is_quoted)
-                    self._forgotten.update(raw for n, raw in lost.items() if n >= self._first)
+                    lost = forgetting.apply(draft := drafts[self._conversation], chunks, is_quoted)
+                    draft.note_wipe(self._began)
+                    self._forgotten.update(raw for n, raw in lost.items() if n >= self._began.end)
                 self._record(plan, drafts[self._conversation], changed)
             if await self._send(drafts, stamp, release=plan.final):
                 return stored

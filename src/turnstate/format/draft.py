@@ -28,7 +28,7 @@ class Draft:
     _updated = _size = 0
     _expires: int | None = None
     _appended: Sequence[bytes] = ()
-    _forgets = False
+    _forgets = _wipes = False
 
     def __init__(self, view: View, stamp: bytes) -> None:
         self.before, self._envelope, self._stamp = view, view.envelope, stamp
@@ -36,7 +36,7 @@ class Draft:
         head = view.head
         self._version, self._end, self._floor = head.version + 1, head.end, head.floor
         self._epoch, self._tagged = head.epoch or stamp, head.tagged
-        self._recent = dict(head.recent)
+        self._recent, self._wiped = dict(head.recent), head.wiped
         self._put: dict[bytes, bytes] = {}
         self._remove: list[bytes] = []
         self._tag: list[bytes] = []
@@ -78,6 +78,8 @@ class Draft:
             self._record(layout.chunk_key(self._end), chunk)
 
     def _remove_messages(self, numbers: Range) -> None:
+        if self._wiped and numbers[0] < self._wiped[1] and not self._wipes:
+            self._wiped = ()
         raw = self.before.cells(layout.GAPS).get(layout.REMOVED)
         ranges, changes = read_ranges(raw), {}
         if len(ranges) >= _OPEN_RANGES:
@@ -92,6 +94,10 @@ class Draft:
 
     def rewrite_commit(self, version: int, commit: Commit) -> None:
         self._record(layout.commit_key(version), commit)
+
+    def note_wipe(self, head: Head) -> None:
+        """No hidden message is left, so the next `Forgetting` need not look behind this head."""
+        self._wiped, self._wipes = (head.version, head.end), True
 
     def forget_the_past(self) -> None:
         """Drop the earlier versions and the journal, which hold what is being removed for good."""
@@ -142,7 +148,9 @@ class Draft:
         receipts = (before.head.receipts + stamp[:RECEIPT_BYTES])[-RECEIPTS * RECEIPT_BYTES :]
         after.stamp, after.updated = stamp, self._updated
         counts = self._version, self._end, self._epoch, self._floor, after.eager_count()
-        after.head = Head._make((*counts, self._tagged, receipts, FORMAT, *self._journal()))
+        after.head = Head._make(
+            (*counts, self._tagged, receipts, FORMAT, *self._journal(), self._wiped)
+        )
         header = self._envelope.pack(b"", after.head), self._updated, self._expires
         return Write(before.name, before.stamp, stamp, *header, self._put, self._remove, self._tag)
 

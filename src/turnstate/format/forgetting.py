@@ -6,7 +6,7 @@ A forgotten message leaves a marker in its chunk, so that each commit still has 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from turnstate.backends.contract import Document, Load
+from turnstate.backends.contract import Document, Load, Span
 from turnstate.format import chunks, layout
 from turnstate.format.codec import encode
 from turnstate.format.details import without_details
@@ -43,8 +43,12 @@ class Forgetting:
         chosen = [(number, number + 1) for number in map(view.gaps.number, positions)]
         chosen += view.gaps.numbers(kept, view.length())
         self._removed = [*read_ranges(*view.removed_cells().values()), *chosen]
-        commits = [layout.kind_span(layout.COMMIT)] if self._removed else []
-        self.load = Load(view.name, [*chunks.spans(self._removed), *commits])
+        version, end = view.head.wiped or (0, 0)
+        unwiped = [*Ranges(self._removed).clipped(end, view.head.end), *chosen]
+        first = version + 1 if all(start >= end for start, _ in chosen) else 1
+        self._versions = range(first, view.head.version + 1) if unwiped else range(0)
+        commits = Span(layout.commit_key(first), layout.kind_span(layout.COMMIT).high)
+        self.load = Load(view.name, [*chunks.spans(unwiped), commits] if unwiped else [])
 
     def apply(self, draft: Draft, loaded: Document, is_quoted: IsQuoted) -> dict[int, bytes]:
         """Returns the messages that it overwrites, by number."""
@@ -69,7 +73,7 @@ class Forgetting:
         view = self._view
         turns: dict[object, list[bytes]] = defaultdict(list)
         results, finished = [], 0
-        for version in range(1, view.head.version + 1):
+        for version in self._versions:
             commit = view.envelope.commit(cells, version)
             turn = commit.user, commit.turn_id or finished  # its saves belong together
             finished += commit.finished

@@ -64,6 +64,8 @@ class Head(NamedTuple):
     """The number of the journal's open page, which is `recent`."""
     page_id: bytes = b""
     recent: Mapping[bytes, bytes] = {}
+    wiped: Sequence[int] = ()
+    """A version and its `end`, if all the hidden messages up to there have been forgotten."""
 
     @property
     def oldest(self) -> int:
@@ -79,7 +81,7 @@ class Head(NamedTuple):
         found = fields[_FORMAT_FIELD] if len(fields) > _FORMAT_FIELD else 1
         for step in steps_after(what(), found, _MIGRATIONS) if found != FORMAT else ():
             fields = step(fields)
-        return cls._make(fields[: len(cls._fields)])
+        return cls(*fields[: len(cls._fields)])
 
 
 class Byline(NamedTuple):
