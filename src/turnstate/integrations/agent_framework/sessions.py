@@ -145,7 +145,7 @@ with warnings.catch_warnings():
 
         async def delete(self, session_id: str) -> None:
             """Remove the session's state. Its history stays: `store.delete` removes both."""
-            async with writing(self._store, conversation_of(session_id)) as turn:
+            async with writing(self._store, conversation_of(session_id), words=False) as turn:
                 await records.save(turn, None)
 
 
