@@ -46,6 +46,8 @@ async def handle(user, chat, message_id, text):
     try:
         async with sessions.turn(app_name="shop", **ids, id=message_id) as turn:
             async for event in runner.run_async(**ids, new_message=types.UserContent(text)):
+                if event.error_code and not event.content:  # so that the turn rolls back
+                    raise RuntimeError(event.error_message)
                 if event.is_final_response():
                     turn.result = event.content.parts[0].text
     except turnstate.DuplicateTurn as earlier:

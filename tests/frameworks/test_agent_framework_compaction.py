@@ -15,7 +15,7 @@ from agent_framework import (
     ToolResultCompactionStrategy,
 )
 
-from tests.frameworks.bots import Script, transcript
+from tests.frameworks.bots import Script, noted, transcript
 from tests.frameworks.bots.agent_framework import Scripted, line, note
 from turnstate.integrations.agent_framework import HistoryProvider, TurnMiddleware
 
@@ -105,6 +105,26 @@ async def test_a_summary_goes_with_what_it_covers_whoevers_turn_made_it(agent, s
             await turn.forget([0, 1] if how == "forgotten" else [])
     assert b"apricot" not in b"".join([line async for line in store.export()])
     assert len(await shown(store)) == (0 if how == "cleared" else 6)
+
+
+async def test_a_summary_that_a_run_stores_as_a_message_goes_with_any_user_before_it(store, script):
+    def note(text: str) -> str:
+        return noted(text)
+
+    agent = Agent(
+        Scripted(script),
+        tools=[note],
+        context_providers=[HistoryProvider(store)],
+        middleware=[TurnMiddleware(store)],
+        compaction_strategy=STRATEGIES["summary"](),
+        require_per_service_call_history_persistence=True,
+    )
+    await say(agent, "apricot")
+    await say(agent, "blueberry", "bob")
+    assert ("reply", "summary: apricot") in await shown(store)
+    await store.erase_user("ann")
+    assert b"apricot" not in b"".join([line async for line in store.export()])
+    assert await shown(store) == transcript(["blueberry"])
 
 
 async def test_a_pass_falls_with_its_turn_and_survives_a_copy(agent, store):

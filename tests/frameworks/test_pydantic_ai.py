@@ -331,6 +331,24 @@ async def test_a_summary_that_a_capability_puts_in_is_stored_as_a_save_would(sto
     assert await lines(ConversationStore(store)) == await lines(theirs)
 
 
+async def test_a_capabilitys_summary_goes_with_any_user_before_it(store, script, conversations):
+    def summarise(messages):
+        if len(messages) != 5 or line(messages[-1].parts[0])[0] != "user":
+            return messages
+        return [ModelResponse([TextPart(f"summary: {messages[0].parts[0].content}")]), messages[-1]]
+
+    capabilities = [ProcessHistory(summarise), Turns(store)]
+    agent = Agent(scripted(script), tools=[note], capabilities=capabilities)
+    for user, text in (("ann", "apricot"), ("bob", "blueberry")):
+        await agent.run(text, conversation_id="chat", user_id=user)
+    await conversations.fork("chat", new_conversation_id="fork")
+    assert (await exported(store)).count("summary: apricot") == 2
+    await store.erase_user("ann")
+    assert "apricot" not in await exported(store)
+    bobs = transcript(["blueberry"])
+    assert await lines(conversations) == await lines(conversations, "fork") == bobs
+
+
 async def test_a_run_that_waits_for_approval_goes_on_in_a_later_turn(store, script, conversations):
     agent = Agent(
         scripted(script),

@@ -24,10 +24,12 @@ class Provenance:
     def __init__(self) -> None:
         self.seen: dict[int, bytes] = {}
         """The stored messages that the turn has read, by number. It can repeat no others."""
+        self.summaries: set[bytes] = set()
+        """Added messages that an adapter knows to sum up those before them."""
 
     def bylines(self, view: View, delta: HistoryDelta) -> list[Byline]:
         removed = self._removed(view, delta.kept)
-        if not (removed or any(b"compaction" in raw for raw in delta.added)):
+        if not (removed or self.summaries or any(b"compaction" in raw for raw in delta.added)):
             return []
         likenesses = {number: _likeness(raw) for number, raw in removed.items()}
         own: _Pool = []
@@ -39,6 +41,7 @@ class Provenance:
 
         readings = [formats.read(decode(raw)) for raw in delta.added]
         summaries = {n for n, reading in enumerate(readings) if _sums_up(reading)}
+        summaries |= {n for n, raw in enumerate(delta.added) if raw in self.summaries}
         first, left_out = min([view.gaps.number(0), *removed]), removed.keys() - repeats.values()
         last, found = max([*repeats, *summaries], default=0), []
         for offset, reading in enumerate(readings):

@@ -10,6 +10,7 @@ from typing import Any
 from agent_framework import (
     EXCLUDED_KEY,
     GROUP_ANNOTATION_KEY,
+    SUMMARY_OF_MESSAGE_IDS_KEY,
     AgentSession,
     CompactionProvider,
     ContextProvider,
@@ -107,6 +108,11 @@ async def compact(history: History, covers: int, shown: list[Message], strategy:
             order.append([index, index + 1])
     if shown and (marks or order != [[0, len(shown)]]):
         history.derive(f"{_NAME}{number:09}", [covers, marks, order], covers=covers)
+
+
+def is_summary(message: Data) -> bool:
+    group = message.get("additional_properties", {}).get(GROUP_ANNOTATION_KEY, ())
+    return SUMMARY_OF_MESSAGE_IDS_KEY in group
 
 
 def _passes(derived: Mapping[str, Any]) -> list[str]:

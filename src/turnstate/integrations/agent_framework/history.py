@@ -17,6 +17,7 @@ from turnstate.integrations.joining import (
     writing,
 )
 from turnstate.integrations.plain import fitted
+from turnstate.integrations.summaries import mark_summaries
 
 
 class HistoryProvider(agent_framework.HistoryProvider):
@@ -83,8 +84,9 @@ class HistoryProvider(agent_framework.HistoryProvider):
         if messages:
             user = speaker(self.store, conversation)
             async with writing(self.store, conversation, user=user) as turn:
-                new = messages[await _replayed(turn.history, messages) :]
-                turn.history.extend(map(dump_message, new))
+                new = list(map(dump_message, messages[await _replayed(turn.history, messages) :]))
+                turn.history.extend(new)
+                mark_summaries(turn, [each for each in new if compaction.is_summary(each)])
 
 
 def conversation_of(session_id: str | None) -> str:

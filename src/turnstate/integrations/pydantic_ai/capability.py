@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, cast
 
 from pydantic import TypeAdapter
-from pydantic_ai import AgentRunResult, ModelMessage, RunContext
+from pydantic_ai import AgentRunResult, RunContext
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, WrapRunHandler
 from pydantic_ai.exceptions import UserError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
@@ -90,20 +90,21 @@ class Turns(AbstractCapability[Any]):
         if result.run_id != ctx.run_id:  # another capability answered in its place, as a cache does
             return result
         update.revision, update.new_message_index = None, 0
-        if stored is not None:
-            update.messages = _added(result, update.messages)
+        summaries = []
+        if stored is not None and update.messages == result.all_messages():
+            update.messages = result.new_messages()
+        elif stored is not None:  # a capability cut or rewrote the history
+            update.messages = update.messages[_start_of(result) :]
+            summaries = [message for message in update.messages if message.run_id != ctx.run_id]
         # Read again, since a run that a tool started may have added to this conversation.
         if record := await self._conversations.read_record(conversation):
             update.revision = record.revision
             # The run counted from zero, so that its usage limits are its own.
             update.usage = record.usage + (update.usage - usage_before)
-        await self._conversations.save(update)
+        await self._conversations.save_run(update, summaries)
         return result
 
 
-def _added(result: AgentRunResult[Any], messages: list[ModelMessage]) -> list[ModelMessage]:
-    """Those of its conversation's `messages` that the run was not given, a summary included."""
-    if messages == result.all_messages():
-        return result.new_messages()
-    # A capability cut or rewrote the history. Only a result's dumped form says where the run began.
-    return messages[_RESULT.dump_python(result, exclude={"output"})["conversation_run_start"] :]
+def _start_of(result: AgentRunResult[Any]) -> int:
+    """Only a result's dumped form says where in its conversation the run began."""
+    return int(_RESULT.dump_python(result, exclude={"output"})["conversation_run_start"])

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any, cast
 
-from pydantic_ai import conversation_store
+from pydantic_ai import Conversation, ModelMessage, conversation_store
 from pydantic_ai.conversation_store import (
     ConversationConflict,
     ConversationDetails,
@@ -29,6 +29,7 @@ from turnstate.integrations.pydantic_ai.log import (
     Log,
     Message,
     Place,
+    append,
     as_messages,
     new_line,
     place_of,
@@ -38,6 +39,7 @@ from turnstate.integrations.pydantic_ai.records import WAITING, as_data, words_o
 
 # Entries are asked for by their id alone, just after their conversation's record was read.
 _last_read: ContextVar[str | None] = ContextVar("turnstate.pydantic_ai", default=None)
+_summaries: ContextVar[Sequence[ModelMessage]] = ContextVar("turnstate.summaries", default=())
 
 
 class ConversationStore(conversation_store.ConversationStore):
@@ -52,6 +54,14 @@ class ConversationStore(conversation_store.ConversationStore):
     @again_if_deleted
     async def _log(self, conversation_id: str) -> Log:
         return await Log.of(await reading(self._store, conversation_id))
+
+    async def save_run(self, update: Conversation, summaries: Sequence[ModelMessage]) -> None:
+        """For `Turns`, which knows which of the new messages sum up earlier ones."""
+        token = _summaries.set(summaries)
+        try:
+            await self.save(update)
+        finally:
+            _summaries.reset(token)
 
     async def read_record(self, conversation_id: str) -> ConversationRecord | None:
         _last_read.set(conversation_id)
@@ -141,7 +151,8 @@ class ConversationStore(conversation_store.ConversationStore):
                 parent = place_of(inherited[-1])
             elif parent_id is not None and (parent := await log.find(parent_id)) is None:
                 raise ConversationConflict(conversation)
-            added = placed(as_messages(new_entries, turn.user_id), log.next_place(parent))
+            messages = as_messages(new_entries, turn.user_id, _summaries.get())
+            added = placed(messages, log.next_place(parent))
             known = {message["entry"]["id"]: place_of(message) for message in added}
             places = {}
             for tip in filter(None, [record.head_id, *record.branches]):
@@ -180,7 +191,7 @@ class ConversationStore(conversation_store.ConversationStore):
                 if log.revision is not None:
                     raise ConversationConflict(conversation)
                 await log.require_no_other_messages()
-                turn.history.extend(said)
+                append(turn, said)
                 if has_calls:
                     log.keep_words({WAITING: waiting})
         return path

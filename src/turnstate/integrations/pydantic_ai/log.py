@@ -16,6 +16,7 @@ from turnstate import InvalidStoredValue, Snapshot, Turn, TurnState
 from turnstate.integrations.deposits import deposit, redeem
 from turnstate.integrations.pydantic_ai import records
 from turnstate.integrations.pydantic_ai.records import RECORD, WAITING, Data
+from turnstate.integrations.summaries import mark_summaries
 
 SCOPE = "pydantic_ai"
 _WORDS = "pydantic_ai.words"
@@ -29,13 +30,22 @@ It is stored as a list, so that an export shows the message as plain JSON.
 """
 
 
-def as_messages(entries: Sequence[ConversationEntry], user: str | None) -> list[Message]:
+def as_messages(
+    entries: Sequence[ConversationEntry], user: str | None, summaries: Sequence[ModelMessage]
+) -> list[Message]:
     """Each entry's message in Pydantic AI's JSON form, with an `entry` key added."""
     dumped = ModelMessagesTypeAdapter.dump_python([e.message for e in entries], mode="json")
-    return [
-        {**message, "entry": {"id": entry.id, "user": user}}
-        for entry, message in zip(entries, dumped, strict=True)
-    ]
+    messages: list[Message] = dumped
+    for entry, message in zip(entries, messages, strict=True):
+        message["entry"] = {"id": entry.id, "user": user}
+        if any(entry.message is summary for summary in summaries):
+            message["entry"]["summary"] = True
+    return messages
+
+
+def append(turn: Turn[Any], messages: Sequence[Message]) -> None:
+    turn.history.extend(messages)
+    mark_summaries(turn, [message for message in messages if "summary" in message["entry"]])
 
 
 def place_of(message: Message) -> Place:
@@ -169,7 +179,8 @@ class Log:
         added: Sequence[Message],
     ) -> None:
         """Store the record, and `added` after `parent`. It never waits, so it is never cut off."""
-        self._view.history.extend(added)
+        assert isinstance(self._view, Turn)
+        append(self._view, added)
         if added:
             line, _ = self.scope["end"] = list(place_of(added[-1]))
             if parent is not None and parent[0] != line:
