@@ -23,13 +23,15 @@ from turnstate.engine.settings import Settings
 from turnstate.errors import TurnStateSealedError
 from turnstate.format import layout
 from turnstate.format.keyring import Keyring, Keys
+from turnstate.history.budget import require_count
+from turnstate.operate.annotate import annotate
 from turnstate.operate.check import Damage, check
 from turnstate.operate.copy import copy
 from turnstate.operate.delete import delete
 from turnstate.operate.erase import Erasure, erase_user
 from turnstate.operate.export import export
 from turnstate.operate.export_reader import Lines
-from turnstate.operate.listing import ConversationInfo, conversations
+from turnstate.operate.listing import ConversationInfo, conversations, place_of
 from turnstate.operate.log import SyncVersion, Version, log
 from turnstate.operate.namespaces import drop_namespace, namespaces
 from turnstate.operate.reencrypt import reencrypt
@@ -210,9 +212,24 @@ class Store(AsyncOnly):
             partial(read, self._connector, self._namespace, ids, at)
         ).wait()
 
-    def conversations(self, *, user: Id | None = None) -> AsyncIterator[ConversationInfo]:
-        """Every conversation, or those that `user` had a turn in, the latest first."""
-        return conversations(self.documents, optional_id(user, "user id"))
+    def conversations(
+        self, *, user: Id | None = None, limit: int | None = None, after: str | None = None
+    ) -> AsyncIterator[ConversationInfo]:
+        """Every conversation, or those that `user` had a turn in, the latest first.
+
+        For a page, pass `limit`, and as `after` the `cursor` of the last one of the page before.
+        """
+        if limit is not None:
+            require_count("limit", limit, 0)
+        place = None if after is None else place_of(after)
+        return conversations(self.documents, optional_id(user, "user id"), limit, place)
+
+    async def annotate(self, conversation: Id, **meta: Any) -> bool:
+        """Merge into the conversation's meta, where `None` removes, and say whether it exists.
+
+        It waits for no turn, makes no version, and does not move the conversation in the list.
+        """
+        return await annotate(self.documents, _name(conversation), meta)
 
     async def delete(self, conversation: Id, *, if_version: int | None = None) -> bool:
         """Remove all of a conversation, once no turn holds it, and say whether it existed.
@@ -227,10 +244,15 @@ class Store(AsyncOnly):
         before = optional_version(before, "before")
         return log(self.documents, _name(conversation), before)
 
-    async def copy(self, conversation: Id, new: Id, *, at: int | None = None) -> int:
-        """Make `new` a copy of the conversation, as it is or `at` a version, which is returned."""
+    async def copy(
+        self, conversation: Id, new: Id, *, at: int | None = None, messages: int | None = None
+    ) -> int:
+        """Make `new` a copy of the conversation, as it is or `at` a version, and give its version.
+
+        With `messages`, it has only that many of the first, and no state.
+        """
         at = optional_version(at, "at")
-        return await copy(self.documents, _name(conversation), _name(new), at)
+        return await copy(self.documents, _name(conversation), _name(new), at, messages)
 
     async def rewind(self, conversation: Id, *, to: int) -> int:
         """Commit the state and history of version `to` again, and return the new version."""
@@ -369,8 +391,13 @@ class SyncStore:
     ) -> SyncSnapshot[Any]:
         return SyncSnapshot(block(self.asynchronous.read(conversation, user=user, at=at)))
 
-    def conversations(self, *, user: Id | None = None) -> Iterator[ConversationInfo]:
-        return iterate(self.asynchronous.conversations(user=user))
+    def conversations(
+        self, *, user: Id | None = None, limit: int | None = None, after: str | None = None
+    ) -> Iterator[ConversationInfo]:
+        return iterate(self.asynchronous.conversations(user=user, limit=limit, after=after))
+
+    def annotate(self, conversation: Id, **meta: Any) -> bool:
+        return block(self.asynchronous.annotate(conversation, **meta))
 
     def delete(self, conversation: Id, *, if_version: int | None = None) -> bool:
         return block(self.asynchronous.delete(conversation, if_version=if_version))
@@ -378,8 +405,10 @@ class SyncStore:
     def log(self, conversation: Id, *, before: int | None = None) -> Iterator[SyncVersion]:
         return map(SyncVersion, iterate(self.asynchronous.log(conversation, before=before)))
 
-    def copy(self, conversation: Id, new: Id, *, at: int | None = None) -> int:
-        return block(self.asynchronous.copy(conversation, new, at=at))
+    def copy(
+        self, conversation: Id, new: Id, *, at: int | None = None, messages: int | None = None
+    ) -> int:
+        return block(self.asynchronous.copy(conversation, new, at=at, messages=messages))
 
     def rewind(self, conversation: Id, *, to: int) -> int:
         return block(self.asynchronous.rewind(conversation, to=to))

@@ -39,19 +39,27 @@ def ls(
         int | None,
         typer.Option(min=0, metavar="N", help="Only the latest N. On a terminal, 50 unless given."),
     ] = None,
+    after: Annotated[
+        str | None, typer.Option(metavar="CURSOR", help="The page that follows this cursor.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """List conversations, the latest first."""
-    every = store.sync.conversations(user=user)
-    screenful = limit is None and sys.stdout.isatty() and not as_json
-    listed = islice(every, _SCREENFUL if screenful else limit)
+    """List conversations with their titles, the latest first."""
+    is_read = sys.stdout.isatty() and not as_json
+    if limit is None and is_read:
+        limit = _SCREENFUL
+    every = store.sync.conversations(user=user, limit=limit and limit + is_read, after=after)
+    listed = islice(every, limit)
     if as_json:
-        for conversation in listed:
-            print_json(conversation._asdict())
+        for row in listed:
+            more = {"created_at": row.created_at, "meta": row.meta, "cursor": row.cursor}
+            print_json(row._asdict() | more)
         return
-    terminal.show(_table(list(islice(listed, _SCREENFUL)), listed))
-    if screenful and next(every, None):
-        terminal.out.print(f"The latest {_SCREENFUL}. See more with --limit.", style="dim")
+    first = list(islice(listed, limit or _SCREENFUL))
+    terminal.show(_table(first, listed))
+    if is_read and next(every, None):
+        hint = f"See more with --limit, or the next page with --after {first[-1].cursor}"
+        terminal.out.print(hint, style="dim")
 
 
 def _table(first: Sequence[ConversationInfo], rest: Iterator[ConversationInfo]) -> Iterator[Text]:
@@ -60,14 +68,21 @@ def _table(first: Sequence[ConversationInfo], rest: Iterator[ConversationInfo]) 
         yield Text("No conversations.", "dim")
         return
     width = min(max(2, *(cell_len(safe(row.id)) for row in first)), _WIDEST_ID)
-    yield Text(f"{'ID':{width}}  VERSION  UPDATED", "bold")
+    titled = f"{'UPDATED':19}  TITLE" if any(map(_title, first)) else "UPDATED"
+    yield Text(f"{'ID':{width}}  VERSION  {titled}", "bold")
     for rows in (first, rest):
         for row in rows:
             yield Text.assemble(
                 (padded(safe(row.id), width), "cyan"),
                 f"  {row.version:>7}  ",
                 (local_time(row.updated_at), "dim"),
+                _title(row),
             )
+
+
+def _title(row: ConversationInfo) -> str:
+    title = row.meta.get("title")
+    return f"  {safe(title)}" if isinstance(title, str) else ""
 
 
 @command("namespaces", PANEL)
@@ -114,6 +129,7 @@ def show(
         whole = {"id": conversation, "version": snapshot.version, "state": state}
         if user is not None:
             whole |= {"user": user, "user_state": snapshot.user.to_dict()}
+        whole |= {"meta": snapshot.meta.to_dict()} if snapshot.meta else {}
         whole["scopes"] = [{"per": per, "name": name, "state": held} for per, name, held in scopes]
         print_json({**whole, "messages": messages})
         return
@@ -124,6 +140,8 @@ def show(
     fold = sys.stdout.isatty() and not full
     terminal.show([transcript.heading(conversation, detail)])
     terminal.show(transcript.message_lines(messages, fold=fold))
+    if snapshot.meta:
+        terminal.show(transcript.state_lines("Meta", snapshot.meta.to_dict(), fold=fold))
     terminal.show(transcript.state_lines("State", state, fold=fold))
     if user is not None:
         own = snapshot.user.to_dict()

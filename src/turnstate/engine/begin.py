@@ -9,6 +9,7 @@ from turnstate.engine.leases import Hold
 from turnstate.engine.sending import lease_lost
 from turnstate.engine.thread import Engine
 from turnstate.format import layout
+from turnstate.format.meta import is_same_version
 from turnstate.format.records import Commit
 from turnstate.format.refresh import Refresh
 
@@ -48,6 +49,6 @@ async def begin(
     version = view.envelope.unpack(id_key, documents[0].cells[id_key])[0]
     await database.confirm(namespace)
     [found] = await database.read(namespace, [Load(view.name, keys=[layout.commit_key(version)])])
-    if found is None or found.stamp != view.stamp:
+    if found is None or not is_same_version(found.stamp, view.stamp):
         raise lease_lost(view.name)
     return Begun(committer, view.envelope.commit(found.cells, version))

@@ -13,7 +13,7 @@ from turnstate.engine.database import Database
 from turnstate.engine.leases import Hold, Leases
 from turnstate.engine.sending import has_commit, has_receipt, lease_lost, send
 from turnstate.errors import CommitUnknown, ConflictError, StorageError
-from turnstate.format import layout
+from turnstate.format import layout, meta
 from turnstate.format.cells import Cells, Changes
 from turnstate.format.draft import Draft
 from turnstate.format.forgetting import Forgetting
@@ -45,6 +45,7 @@ class Plan(NamedTuple):
     forgotten: Sequence[int] | None = None
     """Positions of messages to remove for good, with all removed before and the old versions."""
     bylines: Sequence[Byline] = ()
+    meta: Delta | None = None
 
 
 class Unmerged(NamedTuple):
@@ -149,7 +150,7 @@ class Committer:
             kept = view.length() if plan.history is None else plan.history.kept
             forgetting = Forgetting(view, plan.forgotten, kept)
             [chunks] = await database.read(lease.namespace, [forgetting.load])
-            if chunks is None or chunks.stamp != view.stamp:
+            if chunks is None or not meta.is_same_version(chunks.stamp, view.stamp):
                 raise lease_lost(view.name)
         tries, reload = 0, not plan.is_certain
         for address in scopes:
@@ -181,8 +182,8 @@ class Committer:
             if await self._send(drafts, stamp, release=plan.final):
                 return stored
             if tries:
-                await self._require_conversation()
                 await asyncio.sleep(random.uniform(0, min(0.001 * tries, 0.02)))
+                await self._require_conversation()
             tries, reload = tries + 1, True
 
     def _merged(self, plan: Plan) -> Stored | Unmerged:
@@ -218,6 +219,8 @@ class Committer:
             notes, left = view.cells(layout.NOTES), view.length() - len(positions)
             kept = after_removal(notes, positions[0], left)
             draft.change(layout.NOTES, {**dict.fromkeys(notes), **kept})
+        if plan.meta is not None:
+            draft.meta = meta.changed(draft.meta, plan.meta.changes, plan.user)
         result = plan.result
         if result is not None and self._forgotten and is_quoted(self._forgotten, result):
             result = None
@@ -266,7 +269,9 @@ class Committer:
         loads = [Load(name) for name in lease.names]
         found = await database.call(lambda: database.backend.begin(lease, loads))
         stamps = [self.views[name].stamp for name in lease.names]
-        if not isinstance(found, Busy) and stamps == [d.stamp if d else b"" for d in found]:
+        if not isinstance(found, Busy) and all(
+            map(meta.is_same_version, stamps, (d.stamp if d else b"" for d in found))
+        ):
             return True
         await database.call(lambda: database.backend.release(lease))
         return False
@@ -280,8 +285,10 @@ class Committer:
     async def _require_conversation(self) -> None:
         if (held := self._conversation) is not None:
             [now] = await self._database.read(self._lease.namespace, [Load(held)])
-            if (now.stamp if now else b"") != self.views[held].stamp:
+            if not meta.is_same_version(now.stamp if now else b"", self.views[held].stamp):
                 raise lease_lost(held)
+            if now is not None:
+                self.views[held] = self.views[held].annotated(now)
 
     async def _reload(self, scopes: Sequence[Address]) -> None:
         """Read these scopes as they are now. The conversation's must be as they were."""

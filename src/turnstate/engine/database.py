@@ -17,6 +17,7 @@ from turnstate.engine.settings import Settings
 from turnstate.errors import StorageError
 from turnstate.format import layout, versions
 from turnstate.format.envelope import Envelope
+from turnstate.format.meta import is_same_version
 from turnstate.format.refresh import Refresh
 from turnstate.format.view import View
 
@@ -133,7 +134,7 @@ class Database:
         """Add further scopes to a view, unless its document has changed since."""
         spans = [layout.scope_span(prefix) for prefix in prefixes]
         [document] = await self.read(namespace, [Load(view.name, spans)])
-        if document is None or document.stamp != view.stamp:
+        if document is None or not is_same_version(document.stamp, view.stamp):
             return False
         view.learn(document, prefixes)
         self.cache.reweigh(namespace, view)

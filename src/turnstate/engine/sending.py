@@ -6,7 +6,7 @@ from functools import partial
 from turnstate.backends.contract import Disconnected, Lease, Load, Outcome, Write
 from turnstate.engine.database import Database
 from turnstate.errors import CommitUnknown, LeaseLost, StorageError
-from turnstate.format import layout
+from turnstate.format import layout, meta
 from turnstate.format.kinds import describe
 from turnstate.format.records import RECEIPTS
 from turnstate.format.view import View
@@ -67,7 +67,8 @@ async def apply(lease: Lease, writes: Sequence[Write], database: Database) -> bo
         # Not through `Database.read`, which hides what is being staged.
         read = partial(database.backend.read, lease.namespace, [Load(first.name)])
         [document] = await database.call(read)
-        return first.stamp != first.expect and first.stamp == (document.stamp if document else b"")
+        stamp = document.stamp if document else b""
+        return first.stamp != first.expect and meta.is_same_version(first.stamp, stamp)
 
     for write in writes:
         database.cache.drop(lease.namespace, write.name)
@@ -75,6 +76,17 @@ async def apply(lease: Lease, writes: Sequence[Write], database: Database) -> bo
     if outcome is Outcome.LEASE_LOST:
         raise lease_lost(first.name)
     return outcome is Outcome.DONE
+
+
+async def apply_held(lease: Lease, write: Write, erased: str | None, database: Database) -> None:
+    """For a conversation, which others can only annotate. They must not bring `erased` back."""
+    while not await apply(lease, [write], database):
+        [now] = await database.read(lease.namespace, [Load(write.name)])
+        if not (
+            now and now.stamp != write.expect and meta.is_same_version(now.stamp, write.expect)
+        ):
+            raise lease_lost(write.name)
+        write = meta.following(write, now, database.envelope(lease.namespace, write.name), erased)
 
 
 async def has_commit(database: Database, namespace: bytes, view: View, stamp: bytes) -> bool:

@@ -26,6 +26,7 @@ class Builder:
         """Of the last write."""
         self._put: dict[bytes, bytes] = {}
         self._tags: set[bytes] = set()
+        self._authors, self._created = {b""}, opening.created
         self._counts: Counter[bytes] = Counter()
         self._undo: dict[int, Undo] = {
             version: {} for version in range(opening.oldest + 1, opening.version + 1)
@@ -68,12 +69,14 @@ class Builder:
         self._end_chunk()
         version, commit = step
         self._number, self._end = commit.start, commit.end
+        self._created = self._created or commit.time
         self._record(layout.commit_key(version), commit)
         if commit.turn_id is not None:
             key = layout.turn_id_key(commit.user, commit.turn_id)
             self._record(key, (version, commit.finished))
         if commit.user is not None:
             self._tags.add(commit.user.encode())
+            self._authors.add(layout.digest(commit.user))
 
     def _message(self, raw: bytes) -> None:
         if chunks.is_full(len(self._chunk), self._chunk_bytes + len(raw)):
@@ -101,8 +104,11 @@ class Builder:
         return write
 
     def published(self) -> Write:
-        _, version, oldest, updated, expires = self.opening
+        _, version, oldest, updated, expires, _, meta = self.opening
+        # Erasure would not find what is left by a user who has no turn here.
+        meta = {key: each for key, each in meta.items() if each[1] in self._authors}
         head = Head(version, self._end, new_stamp(), oldest, self._eager, page_id=new_stamp())
+        head = head._replace(created=self._created, meta=meta)
         return self._write(self._envelope.pack(b"", head), updated, expires)
 
     def _write(self, head: bytes, updated: int, expires: int | None) -> Write:

@@ -37,6 +37,7 @@ class Draft:
         self._version, self._end, self._floor = head.version + 1, head.end, head.floor
         self._epoch, self._tagged = head.epoch or stamp, head.tagged
         self._recent, self._wiped = dict(head.recent), head.wiped
+        self.created, self.meta = head.created, head.meta
         self._put: dict[bytes, bytes] = {}
         self._remove: list[bytes] = []
         self._tag: list[bytes] = []
@@ -120,6 +121,8 @@ class Draft:
         """Make this a version of a conversation."""
         before, version, start = self.before, self._version, self.before.head.end
         self._updated, self._expires = time, expires
+        if version == 1:
+            self.created = self.created or time
         removed = self._after.gaps.below(start) - before.gaps.below(start)
         if rewound_to is not None:  # which may bring back as many as it removes
             both = before.gaps.union(self._after.gaps.clipped(0, start))
@@ -148,9 +151,8 @@ class Draft:
         receipts = (before.head.receipts + stamp[:RECEIPT_BYTES])[-RECEIPTS * RECEIPT_BYTES :]
         after.stamp, after.updated = stamp, self._updated
         counts = self._version, self._end, self._epoch, self._floor, after.eager_count()
-        after.head = Head._make(
-            (*counts, self._tagged, receipts, FORMAT, *self._journal(), self._wiped)
-        )
+        rest = *self._journal(), self._wiped, self.created, self.meta
+        after.head = Head._make((*counts, self._tagged, receipts, FORMAT, *rest))
         header = self._envelope.pack(b"", after.head), self._updated, self._expires
         return Write(before.name, before.stamp, stamp, *header, self._put, self._remove, self._tag)
 

@@ -55,6 +55,13 @@ def _opening(opening: Opening) -> dict[str, Any]:
         record["version"], record["oldest"] = opening.version, opening.oldest
         record["updated"] = _time(opening.updated)
         record["expires"] = None if opening.expires is None else _time(opening.expires)
+    if opening.created:
+        record["created"] = _time(opening.created)
+    if opening.meta:
+        record["meta"] = [
+            _field("key", encode(key)) | _value(raw) | ({"author": author.hex()} if author else {})
+            for key, (raw, author, *_) in opening.meta.items()
+        ]
     return record
 
 
@@ -70,10 +77,12 @@ def _cell(cell: Cell) -> dict[str, Any]:
     record |= _field("key", encode(name))
     if cell.raw is None:
         return record | {"absent": True}
-    version, raw = split_version(cell.raw)
-    if version > 1:
-        record["key_version"] = version
-    return record | _field("value", raw)
+    return record | _value(cell.raw)
+
+
+def _value(stored: bytes) -> dict[str, Any]:
+    version, raw = split_version(stored)
+    return ({"key_version": version} if version > 1 else {}) | _field("value", raw)
 
 
 def _byline(byline: Byline) -> dict[str, Any]:

@@ -72,6 +72,29 @@ class Fields:
     def details(self) -> tuple[int | None, bytes | None]:
         return self._optional_time("time"), self._optional_raw("meta")
 
+    def _key(self) -> str:
+        name = decode(self._raw("key"))
+        if type(name) is not str or len(layout.state_key(b"", name)) > MAX_ID_BYTES:
+            raise ValueError(f"Its 'key' must be a string of up to {MAX_ID_BYTES:,} bytes.")
+        return name
+
+    def _versioned(self, raw: bytes) -> bytes:
+        if (version := self.optional("key_version", int)) is None:
+            return raw
+        if not 1 <= version <= MAX_VERSION:
+            raise ValueError("Its 'key_version' is out of range.")
+        return version_prefix(version) + raw
+
+    def _digest(self, name: str) -> bytes:
+        if (digits := self.optional(name, str)) is None:
+            return b""
+        if len(digits) != 2 * layout.DIGEST_BYTES or digits.strip("0123456789abcdef"):
+            raise ValueError(f"Its {name!r} must be 32 hexadecimal digits.")
+        return bytes.fromhex(digits)
+
+    def meta_item(self) -> tuple[str, list[bytes]]:
+        return self._key(), [self._versioned(self._raw("value")), self._digest("author")]
+
 
 class Record(Fields):
     def __init__(self, line: bytes | str) -> None:
@@ -102,22 +125,22 @@ class Record(Fields):
         if not (version and 0 <= version - oldest <= layout.KEPT_VERSIONS):
             raise ValueError("Its 'version' and 'oldest' do not fit together.")
         expires = self._optional_time("expires")
-        return Opening(name, version, oldest, self._time("updated"), expires)
+        if not all(type(each) is dict for each in self.optional("meta", list) or ()):
+            raise ValueError("Its 'meta' must be a list of objects.")
+        meta = dict(sorted(Fields(each).meta_item() for each in self.fields.get("meta") or ()))
+        created = self._optional_time("created") or 0
+        return Opening(name, version, oldest, self._time("updated"), expires, created, meta)
 
     def cell(self) -> Cell:
-        name, prefix = decode(self._raw("key")), self._prefix()
-        if type(name) is not str or len(layout.state_key(b"", name)) > MAX_ID_BYTES:
-            raise ValueError(f"Its 'key' must be a string of up to {MAX_ID_BYTES:,} bytes.")
+        name, prefix = self._key(), self._prefix()
         key, before = layout.state_key(prefix, name), self.optional("before_version", int) or 0
         if before and self.optional("absent", bool):
             return Cell(key, None, before)
         raw = self._raw("value")
         if prefix == layout.GAPS:
             _check_gaps(name, decode(raw), before)
-        elif self.type == "state" and (version := self.optional("key_version", int)) is not None:
-            if not 1 <= version <= MAX_VERSION:
-                raise ValueError("Its 'key_version' is out of range.")
-            raw = version_prefix(version) + raw
+        elif self.type == "state":
+            raw = self._versioned(raw)
         return Cell(key, raw, before)
 
     def _prefix(self) -> bytes:
@@ -125,10 +148,7 @@ class Record(Fields):
         prefix = _CELLS.get((self.type, scope is not None, member is not None))
         if prefix is None:
             raise ValueError("Its 'type', 'scope' and 'member' do not fit together.")
-        if member is not None:
-            if len(member) != 2 * layout.DIGEST_BYTES or member.strip("0123456789abcdef"):
-                raise ValueError("Its 'member' must be 32 hexadecimal digits.")
-            prefix += bytes.fromhex(member)
+        prefix += self._digest("member")
         return prefix if scope is None else prefix + layout.label(checked_id(scope, "scope name"))
 
     def step(self) -> Step:

@@ -8,7 +8,7 @@ from hashlib import blake2b
 from typing import NamedTuple
 
 from turnstate.format import records
-from turnstate.format.records import Commit
+from turnstate.format.records import NO_META, Commit, Meta
 
 
 class Opening(NamedTuple):
@@ -17,6 +17,9 @@ class Opening(NamedTuple):
     oldest: int = 0
     updated: int = 0
     expires: int | None = None
+    created: int = 0
+    """Zero where that is the time of its first version."""
+    meta: Meta = NO_META
 
 
 class Cell(NamedTuple):

@@ -17,6 +17,10 @@ RECEIPTS, RECEIPT_BYTES = 32, 4
 Changed = list[tuple[Per, str | None, list[str]]]
 """For each scope that a commit changed: whose it is, its name, and the keys."""
 
+Meta = Mapping[str, Sequence[bytes]]
+"""For each key, its encoded value, and the digest of the user whose turn set it, if any."""
+NO_META: Meta = {}
+
 Undo = dict[bytes, bytes | None]
 """What the cells that one commit changed held before it."""
 
@@ -66,6 +70,9 @@ class Head(NamedTuple):
     recent: Mapping[bytes, bytes] = {}
     wiped: Sequence[int] = ()
     """A version and its `end`, if all the hidden messages up to there have been forgotten."""
+    created: int = 0
+    """When a conversation began. Zero leaves that to its first commit."""
+    meta: Meta = NO_META
 
     @property
     def oldest(self) -> int:

@@ -8,7 +8,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Mapping
 
 from turnstate.backends.contract import Document, Span, Write
-from turnstate.format import chunks, journal, kinds, layout
+from turnstate.format import chunks, journal, kinds, layout, meta
 from turnstate.format.authorship import Authorship
 from turnstate.format.cells import Cells, patched
 from turnstate.format.details import without_details
@@ -81,6 +81,7 @@ def redact(
     eager = len(view.cells(layout.STATE)) + len(notes) + len({*gaps, layout.ERASED})
     stamp = new_stamp()
     head = view.head._replace(epoch=stamp, eager=eager, tagged=b"")
+    head = head._replace(meta=meta.without(head.meta, whose.user))
     header = envelope.pack(b"", head._replace(page=0, page_id=stamp, recent={}))
     times = document.updated, document.expires
     return Write(view.name, view.stamp, stamp, header, *times, put, sorted(remove))

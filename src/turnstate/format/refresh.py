@@ -6,6 +6,7 @@ from turnstate.backends.contract import Document, Load, Span
 from turnstate.format import chunks, journal, kinds, layout
 from turnstate.format.chunks import KnownMessages
 from turnstate.format.envelope import Envelope
+from turnstate.format.meta import is_same_version
 from turnstate.format.records import Head
 from turnstate.format.view import View
 
@@ -65,6 +66,8 @@ class Refresh:
         return view
 
     def _caught_up(self, seen: View, document: Document) -> View | None:
+        if is_same_version(document.stamp, seen.stamp):
+            return seen.annotated(document)
         head = self._envelope.head(document.head)
         self._reads += 1
         changed = None

@@ -52,6 +52,13 @@ class View:
             raise envelope.damaged(b"", "counts keys that are missing")
         return view
 
+    def annotated(self, document: Document) -> "View":
+        """The same version, with the meta and the stamp that its document has now."""
+        view = View(self.envelope, self)
+        view.stamp, view.updated = document.stamp, document.updated
+        view.head = self.envelope.head(document.head)
+        return view
+
     def learn(self, document: Document, prefixes: Iterable[bytes]) -> None:
         """Take these whole scopes from a document that was read with their spans."""
         found: dict[bytes, dict[str, bytes]] = {prefix: {} for prefix in prefixes}

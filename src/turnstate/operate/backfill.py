@@ -123,6 +123,8 @@ def _write(
         if exchange and isinstance(last := exchange[-1], Detailed) and last.time:
             earlier = now - max(min(last.time, now), view.updated)
             now, expires = now - earlier, expires and expires - earlier
+        if not view.stamp and exchange and isinstance(first := exchange[0], Detailed):
+            draft.created = min(first.time or now, now)
         draft.record_commit(time=now, expires=expires, changed=[], user=user)
         write = draft.write()
         put.update(write.put)

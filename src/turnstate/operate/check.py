@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from turnstate.backends.contract import Document
 from turnstate.errors import CorruptRecord, EncryptionKeyError
-from turnstate.format import kinds, layout
+from turnstate.format import kinds, layout, meta
 from turnstate.format.layout import ERASED_KEY
 from turnstate.format.ranges import Ranges
 from turnstate.format.records import Head
@@ -109,7 +109,8 @@ class _Inspection:
         return None
 
     def _as_head(self, key: bytes, stored: bytes) -> Head:
-        return self._envelope.head(stored)
+        meta.values((head := self._envelope.head(stored)).meta)
+        return head
 
     def _follow(self, page: Document) -> None:
         """Stop looking for what is missing once an erasure has come between."""

@@ -10,6 +10,7 @@ from turnstate.engine.sending import lease_lost
 from turnstate.errors import CorruptRecord
 from turnstate.format import layout, redaction
 from turnstate.format.authorship import Authorship
+from turnstate.format.meta import is_same_version
 from turnstate.history.notes import after_removal
 from turnstate.operate.authors import has_unknown_speaker
 from turnstate.operate.delete import delete
@@ -127,7 +128,7 @@ class _Eraser:
 
         async def read(spans: Sequence[Span] = (), keys: Sequence[bytes] = ()) -> Document:
             found = await documents.read(name, spans, keys)
-            if found is None or found.stamp != stamp:
+            if found is None or not is_same_version(found.stamp, stamp):
                 raise lease_lost(name)
             return found
 
@@ -137,5 +138,6 @@ class _Eraser:
             commits = {version: envelope.commit(found.cells, version) for version in versions}
             found = await read(redaction.spans(documents.head(found), whose, commits))
             write = redaction.redact(found, envelope, whose, commits, after_removal)
-            await held.write(write._replace(untag=[] if start else [self._user.encode()]))
+            untag = [] if start else [self._user.encode()]
+            await held.write(write._replace(untag=untag), erased=self._user)
             stamp = write.stamp

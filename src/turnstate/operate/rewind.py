@@ -3,6 +3,7 @@
 from turnstate.engine.sending import lease_lost
 from turnstate.format import layout, versions
 from turnstate.format.draft import Draft
+from turnstate.format.meta import is_same_version
 from turnstate.format.records import new_stamp
 from turnstate.format.view import View
 from turnstate.turn.documents import Documents
@@ -17,7 +18,7 @@ async def rewind(documents: Documents, name: bytes, to: int) -> int:
         scopes = versions.undone_since(view, document, to)
         if further := [prefix for prefix in scopes if not view.has(prefix)]:
             found = await documents.read(name, list(map(layout.scope_span, further)))
-            if found is None or found.stamp != view.stamp:
+            if found is None or not is_same_version(found.stamp, view.stamp):
                 raise lease_lost(name)
             view.learn(found, further)
         draft = Draft(view, new_stamp())

@@ -4,14 +4,16 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from contextlib import aclosing
 
 from turnstate.backends.contract import Document
-from turnstate.format import chunks, kinds, layout, versions
+from turnstate.format import chunks, kinds, layout, meta, versions
 from turnstate.format.authorship import Authorship
-from turnstate.format.details import details_of
+from turnstate.format.details import details_of, without_details
+from turnstate.format.forgetting import MARKER
 from turnstate.format.layout import ERASED_KEY, REMOVED_KEY
 from turnstate.format.parts import NO_STAMP, Cell, Message, Opening, Part, Step
 from turnstate.format.ranges import Ranges, merged, read_ranges, write_ranges
 from turnstate.format.records import Commit, Undo
 from turnstate.format.view import View
+from turnstate.history.notes import after_removal
 from turnstate.operate.authors import has_unknown_speaker
 from turnstate.turn.documents import COMMITS, Documents
 
@@ -56,7 +58,9 @@ class Source:
                 end = commit.end
             cells[ERASED_KEY] = write_ranges(erased.clipped(0, end))
 
-        yield Opening(document.name, version, head.oldest, document.updated, document.expires)
+        first = self._envelope.commit(document.cells, 1)
+        times = document.updated, document.expires, head.created * (head.created != first.time)
+        yield Opening(document.name, version, head.oldest, *times, head.meta)
         for cell in _as_parts(cells, cells):
             yield cell
         gaps = {key: raw for key, raw in cells.items() if key.startswith(REMOVED_KEY)}
@@ -65,6 +69,41 @@ class Source:
                 yield cell
         async for part in self._history(version, erased):
             yield part
+
+    async def beginning(self, count: int, at: int | None) -> AsyncIterator[Part]:
+        """A conversation of just the first messages. Their commits come too, to say whose."""
+        head, cells = self.head, dict(self._cells)
+        newest = head.version if at is None else at
+        versions.require_kept(self._document.name, head, newest)
+        for undone in range(head.version, newest, -1):
+            self._undo(cells, undone)
+        removed, erased = (
+            Ranges(read_ranges(_removed(cells))),
+            Ranges(read_ranges(cells.get(ERASED_KEY))),
+        )
+        gaps = Ranges(read_ranges(_removed(cells), cells.get(ERASED_KEY)))
+        stop = gaps.number(count - 1) + 1 if count else 0
+        async for version, commit in self._commits(newest):
+            last, end = version, min(commit.end, stop)
+            if end == stop:
+                break
+
+        yield Opening(self._document.name, last, last, meta=head.meta)
+        notes = {key[1:].decode(): raw for key, raw in cells.items() if key[:1] == layout.NOTES}
+        for name, raw in after_removal(notes, length := end - gaps.below(end), length).items():
+            yield Cell(layout.state_key(layout.NOTES, name), raw)
+        if ERASED_KEY in cells:
+            yield Cell(ERASED_KEY, write_ranges(erased.clipped(0, end)))
+        if hidden := removed.clipped(0, end):
+            yield Cell(REMOVED_KEY, write_ranges(hidden))
+        number = 0
+        async for part in self._history(last, erased):
+            if isinstance(part, Step):
+                number = part.commit.start
+                yield Step(part.version, without_details(_only_messages(part.commit, end), gaps))
+            elif number < end:
+                yield Message(MARKER) if gaps.within(number, number + 1) else part
+                number += 1
 
     async def parts_of(self, user: str) -> AsyncIterator[Part]:
         """All of a conversation that is this user's alone; of another, only what is theirs."""
@@ -82,7 +121,9 @@ class Source:
                 yield part
             return
 
-        yield Opening(document.name, count, count, updated, document.expires)
+        yield Opening(
+            document.name, count, count, updated, document.expires, 0, meta.own(head.meta, user)
+        )
         renumbered = whose.said.below
         removed = read_ranges(_removed(self._cells))
         if removed := merged((renumbered(start), renumbered(stop)) for start, stop in removed):
@@ -143,6 +184,14 @@ class Source:
             async for page in pages:
                 for found in chunks.read(self._envelope, page.cells):
                     yield found
+
+
+def _only_messages(commit: Commit, end: int) -> Commit:
+    end, start = min(commit.end, end), commit.start
+    bylines = [each for each in commit.bylines if start + each.offset < end]
+    return Commit(
+        NO_STAMP, commit.time, commit.user, None, True, None, start, end, [], bylines=bylines
+    )
 
 
 def _removed(cells: Mapping[bytes, bytes]) -> bytes | None:

@@ -8,7 +8,7 @@ from turnstate.backends.contract import Document, Lease, Load, Write
 from turnstate.engine.connector import Connector
 from turnstate.engine.jobs import finish, is_blocking, require_asyncio
 from turnstate.engine.leases import Hold
-from turnstate.engine.sending import apply, lease_lost
+from turnstate.engine.sending import apply, apply_held
 from turnstate.engine.thread import Engine
 from turnstate.turn import deadlocks, frames
 
@@ -83,10 +83,9 @@ class Held:
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         await let_go(self._engine, self._hold, error)
 
-    async def write(self, write: Write) -> None:
-        """For a conversation, which nobody changes without holding it."""
-        if not await self.try_writes([write]):
-            raise lease_lost(write.name)
+    async def write(self, write: Write, *, erased: str | None = None) -> None:
+        """For a conversation. It keeps what was annotated meanwhile, but not of `erased`."""
+        await finish(self._engine.submit(partial(_write, self._hold, write, erased)))
 
     async def try_writes(self, writes: Sequence[Write]) -> bool:
         """False, with nothing written, if one of the documents has changed."""
@@ -98,8 +97,8 @@ class Held:
 
 
 async def _delete(hold: Hold, name: bytes, stamp: bytes, engine: Engine) -> None:
-    if stamp and not await _send(hold, [Write(name, stamp, b"")], engine):
-        raise lease_lost(name)
+    if stamp:
+        await _write(hold, Write(name, stamp, b""), None, engine)
     # Also when it was gone already: an earlier try may have been killed just before this.
     await engine.database.scrub()
 
@@ -107,6 +106,11 @@ async def _delete(hold: Hold, name: bytes, stamp: bytes, engine: Engine) -> None
 async def _begin(hold: Hold, loads: Sequence[Load], engine: Engine) -> list[Document | None]:
     engine.start_chores()
     return await engine.leases.take(hold, lambda: loads)
+
+
+async def _write(hold: Hold, write: Write, erased: str | None, engine: Engine) -> None:
+    async with hold.lock:
+        await apply_held(hold.lease, write, erased, engine.database)
 
 
 async def _send(hold: Hold, writes: Sequence[Write], engine: Engine) -> bool:

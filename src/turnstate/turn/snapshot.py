@@ -10,7 +10,7 @@ from turnstate.engine.connector import Connector
 from turnstate.engine.jobs import block
 from turnstate.engine.stored_history import StoredHistory
 from turnstate.engine.thread import Engine
-from turnstate.format import kinds, layout, versions
+from turnstate.format import kinds, layout, meta, versions
 from turnstate.format.cells import Cells
 from turnstate.format.layout import Address, Per
 from turnstate.format.view import View
@@ -44,6 +44,11 @@ class Snapshot(Generic[UserT]):
         notes = conversation.cells(layout.NOTES)
         timeline = Timeline(stored, notes, threading.RLock(), "snapshot")
         self.history = History(lambda: timeline)
+
+    @property
+    def meta(self) -> TurnState:
+        """The conversation's title and the like. It has no earlier versions."""
+        return _read_only(meta.cells(self.view.head.meta))
 
     async def scope(self, name: str, *, per: Per) -> TurnState:
         """A further scope. The conversation's are this version's; the others are as of now."""
@@ -119,6 +124,10 @@ class SyncSnapshot(Generic[UserT]):
         self.conversation, self.user = snapshot.conversation, snapshot.user
         self.version = snapshot.version
         self.history = SyncHistory(snapshot.history)
+
+    @property
+    def meta(self) -> TurnState:
+        return self.asynchronous.meta
 
     def scope(self, name: str, *, per: Per) -> TurnState:
         return block(self.asynchronous.scope(name, per=per))

@@ -18,8 +18,8 @@ from turnstate.errors import (
     TurnStateSealedError,
     UnfinishedTurn,
 )
-from turnstate.format import layout
-from turnstate.format.cells import Cells
+from turnstate.format import layout, meta
+from turnstate.format.cells import Cells, patched
 from turnstate.format.codec import decode, encode
 from turnstate.format.layout import Address
 from turnstate.format.records import Commit
@@ -57,6 +57,7 @@ class Transaction:
     """Whether the next commit also removes for good what is hidden, as `forget` does."""
     version = 0
     result: Any = None
+    _meta: Address | None = None
     shown_by: Generator | None = None
 
     def __init__(
@@ -153,6 +154,14 @@ class Transaction:
 
     def layer(self, address: Address) -> Layer:
         return self.work().layer(address)
+
+    def open_meta(self) -> Address:
+        """It is a scope to the turn, and goes to the head with the commit."""
+        if self._meta is None:
+            address = Address("conversation", None, name := self._name or b"", b"")
+            self._loaded.setdefault(address, meta.cells(self._committer.views[name].head.meta))
+            self._meta = address
+        return self._meta
 
     def timeline(self) -> Timeline:
         return self.work().timeline
@@ -258,6 +267,9 @@ class Transaction:
         is_certain |= history.is_dirty or forgotten is not None or self._has_new_result()
         if not (is_certain or deltas):
             return None
+        meta_delta = None if self._meta is None else deltas.pop(self._meta, None)
+        if meta_delta is not None and any(meta_delta.changes.values()):
+            meta.require_small(patched(meta_delta.base, meta_delta.changes))
         view = None if self._name is None else self._committer.views[self._name]
         bylines = self.provenance.bylines(view, history) if view and history.added else ()
         ids = self.user, self.turn_id
@@ -270,6 +282,7 @@ class Transaction:
             is_certain,
             forgotten=forgotten,
             bylines=bylines,
+            meta=meta_delta,
         )
 
     def _result(self) -> bytes | None:
@@ -299,6 +312,8 @@ class Transaction:
             return None
         for address, delta in plan.deltas.items():
             self._root.layer(address).saved(delta, answer[address])
+        if self._meta is not None and plan.meta is not None:
+            self._root.layer(self._meta).saved(plan.meta, plan.meta.changes)
         for address in plan.emptied:
             self._root.layer(address).reset()
         if view is not None and is_new and plan.history is not None:

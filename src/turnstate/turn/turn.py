@@ -17,6 +17,7 @@ from turnstate.state.turn_state import TurnState
 from turnstate.turn import frames
 from turnstate.turn.frames import Frame
 from turnstate.turn.history import History, SyncHistory
+from turnstate.turn.meta import MetaState
 from turnstate.turn.transaction import Transaction
 
 if TYPE_CHECKING:
@@ -70,10 +71,10 @@ class BaseTurn(TurnStateContainer, Generic[UserT]):
                 )
             super().__setattr__(name, value)
 
-    def state_at(self, address: Address) -> TurnState:
+    def state_at(self, address: Address, kind: type[TurnState] = TurnState) -> TurnState:
         """A scope that its transaction has opened."""
         if (state := self._scopes.get(address)) is None:
-            new = TurnState.over(partial(self.transaction.layer, address))
+            new = kind.over(partial(self.transaction.layer, address))
             if self.transaction.is_sealed:
                 new.seal()
             state = self._scopes.setdefault(address, new)
@@ -96,6 +97,15 @@ class BaseTurn(TurnStateContainer, Generic[UserT]):
         if self._user_id is None:
             raise ValueError("This turn has no user. Pass user= to store.turn().")
         self.state_at(self._main[1]).replace({} if contents is None else contents)
+
+    @property
+    def meta(self) -> TurnState:
+        """A few small values that `store.conversations` lists, such as a title and an owner."""
+        return self.state_at(self.transaction.open_meta(), MetaState)
+
+    @meta.setter
+    def meta(self, contents: Mapping[str, Any]) -> None:
+        self.meta.replace(contents)
 
     @property
     def id(self) -> str | None:
@@ -199,7 +209,7 @@ class Turn(BaseTurn[UserT]):
         addresses = {id(state): address for address, state in self._scopes.items()}
         for scope in scopes:
             scope.writable_layer()
-            if id(scope) not in addresses:
+            if id(scope) not in addresses or isinstance(scope, MetaState):
                 raise ValueError("Only a scope of this turn can be deleted through it.")
         await self.transaction.empty(list({addresses[id(scope)] for scope in scopes}))
 
