@@ -26,7 +26,7 @@ from turnstate.operate.listing import ConversationInfo
 PANEL = "Look"
 _SCREENFUL = 50
 _WIDEST_ID = 48
-_CHECKPOINTS = re.compile(r"langgraph(/[0-9a-f]{24})?(#\d+)?")
+_CHECKPOINTS = re.compile(r"langgraph(/[0-9a-f]{24}|/said)?(#\d+)?")
 
 
 @command("ls", PANEL)

@@ -94,10 +94,14 @@ class Log:
         writes = [record for record in records if "writes" in record]
         return Entry(checkpoints[-1], writes) if checkpoints else None
 
+    async def parent(self, entry: Entry) -> Entry | None:
+        return await self.find(entry.record["parent"]) if entry.record["parent"] else None
+
     async def entries(self) -> AsyncGenerator[Entry, None]:
-        """The last one put comes first. Ids come from clocks, which differ between machines."""
+        """The last one put comes first, since ids come from clocks, which differ between machines.
+        Those that were put after their descendants come last."""
         records, spans = self._now()
-        seen = set()
+        seen, older = set(), []
         for number in range(len(spans), -1, -1):
             if number < len(spans):
                 records = await self._page(number)
@@ -105,7 +109,12 @@ class Log:
                 # A checkpoint that was put again keeps its place.
                 if "checkpoint" in record and "again" not in record and record["id"] not in seen:
                     seen.add(record["id"])
-                    yield cast(Entry, await self.find(record["id"]))
+                    if "older" in record:
+                        older.append((record["metadata"].get("step", 0), record["id"]))
+                    else:
+                        yield cast(Entry, await self.find(record["id"]))
+        for _, checkpoint_id in sorted(older, reverse=True):
+            yield cast(Entry, await self.find(checkpoint_id))
 
     async def latest(self) -> Entry | None:
         async with aclosing(self.entries()) as entries:

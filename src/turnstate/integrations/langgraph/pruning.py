@@ -7,7 +7,8 @@ from turnstate import Turn
 from turnstate.integrations.langgraph.log import Entry, Log, Record
 from turnstate.integrations.langgraph.messages import number_of
 from turnstate.integrations.langgraph.thread import Thread
-from turnstate.integrations.langgraph.values import numbers_in
+from turnstate.integrations.langgraph.values import references
+from turnstate.integrations.langgraph.words import remove_all_but
 
 Keep = Callable[[list[Entry]], list[Entry]]
 """Picks from one namespace's checkpoints, which come the latest first."""
@@ -18,7 +19,7 @@ async def delta_history(
 ) -> dict[str, dict[str, Any]]:
     """For each channel, its last whole value before `entry` and the writes since, as trees."""
     found: dict[str, dict[str, Any]] = {channel: {"writes": []} for channel in channels}
-    open_, seen = set(channels), set()
+    open_, seen, undone = set(channels), set(), set()
     while entry is not None and open_ and entry.id not in seen:
         seen.add(entry.id)
         for channel, earlier in entry.record.get("inherited", {}).items():
@@ -26,13 +27,18 @@ async def delta_history(
                 writes = found[channel]["writes"] + earlier["writes"][::-1]
                 found[channel] = earlier | {"writes": writes}
                 open_.remove(channel)
-        parent_id = entry.record["parent"]
-        if (entry := await log.find(parent_id) if parent_id else None) is None:
+        undone.update(entry.record.get("undone", ()))
+        is_discarded = undone and entry.record["metadata"].get("source") == "input"
+        if (entry := await log.parent(entry)) is None:
             break
+        if entry.id in undone or is_discarded:
+            undone.discard(entry.id)
+            continue
         for write in reversed(entry.pending()):
             if write[1] in open_:
                 found[write[1]]["writes"].append(list(write))
-        values = await thread.values(log, entry)
+        # Until the last of the undone steps is passed, a whole value may have their writes in it.
+        values = {} if undone else await thread.values(log, entry)
         for channel in open_ & values.keys():
             found[channel]["seed"] = values[channel]
         open_ -= values.keys()
@@ -47,10 +53,11 @@ async def prune(turn: Turn[Any], thread: Thread, keep: Keep) -> None:
         namespace: await _standing_alone(thread, log, keep([e async for e in log.entries()]))
         for namespace, log in (await thread.logs()).items()
     }
-    held = set(numbers_in(kept))
+    held, words = references(kept)
     numbers = enumerate(map(number_of, await turn.history.messages()))
     unheld = [position for position, number in numbers if number is not None and number not in held]
-    await thread.clear()
+    await thread.clear(for_good=not any(kept.values()))
+    await remove_all_but(turn, thread.root, words)
     for namespace, records in reversed(kept.items()):
         log = await thread.log(namespace)
         for record in records:
@@ -65,7 +72,7 @@ async def _standing_alone(thread: Thread, log: Log, entries: list[Entry]) -> lis
     heirs: dict[tuple[str, str], str] = {}
     records = []
     for entry in reversed(entries):
-        record = {key: item for key, item in entry.record.items() if key != "again"}
+        record = {key: item for key, item in entry.record.items() if key not in ("again", "older")}
         record["values"], record["unchanged"] = dict(record["values"]), {}
         values = await thread.values(log, entry)
         for channel, holder in entry.record["unchanged"].items():

@@ -1,39 +1,50 @@
-"""Carries a run's turn to its writes, which a blocking graph makes with no context variables.
-
-A run is known by its config's "metadata": one object, from its first read to its last write.
-"""
+"""`Run`: what one run of a graph has seen of its thread, carried between calls in its config."""
 
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
-from weakref import WeakValueDictionary
 
 from langchain_core.runnables import RunnableConfig
 
-from turnstate import RunVar, Turn
+from turnstate import Store, Turn
+from turnstate.integrations.langgraph.outlines import Outlines
+
+_KEY = "__pregel_turnstate"  # LangGraph keeps such keys out of metadata and streams
 
 
-@dataclass
-class _Run:
-    metadata: object
-    """Held so that its id stays its own."""
-    turn: Turn[Any]
+@dataclass(eq=False)
+class Run:
+    """Its subgraphs share it."""
 
+    store: Store
+    thread_id: str
+    outlines: Outlines = field(default_factory=Outlines)
+    born: str | None = None
+    """Tells the thread from one that has its id after a deletion."""
+    is_deleted: bool = False
 
-_runs: WeakValueDictionary[int, _Run] = WeakValueDictionary()
-_kept_by_the_turn: RunVar[list[_Run]] = RunVar(list, copy=list)
+    @classmethod
+    def of(cls, config: RunnableConfig, store: Store) -> "Run | None":
+        asked = config["configurable"]
+        run: Run | None = asked[_KEY][0] if _KEY in asked else None
+        return run if run and run.store is store and run.thread_id == asked["thread_id"] else None
 
+    @classmethod
+    def begin(cls, config: RunnableConfig, store: Store) -> "Run | None":
+        """`None` for a call that only looks, such as `get_state`."""
+        asked = config["configurable"]
+        if "__pregel_runtime" not in asked:
+            return None
+        outer = cls.of(config, store) if asked.get("checkpoint_ns") else None
+        run = outer or cls(store, asked["thread_id"])
+        asked[_KEY] = run, store.current(run.thread_id) or store.current()
+        return run
 
-def remember(config: RunnableConfig, turn: Turn[Any] | None) -> None:
-    if (metadata := config.get("metadata")) is None:
-        return
-    if turn is None:
-        _runs.pop(id(metadata), None)
-    else:
-        run = _runs[id(metadata)] = _Run(metadata, turn)
-        _kept_by_the_turn.value.append(run)
+    def __deepcopy__(self, memo: object) -> "Run":
+        return self
 
 
 def rejoin(config: RunnableConfig) -> AbstractContextManager[None]:
-    run = _runs.get(id(config.get("metadata")))
-    return nullcontext() if run is None else run.turn.bind()
+    """Enter the run's turn. A blocking graph makes its writes with no context variables."""
+    turn: Turn[Any] | None = config["configurable"].get(_KEY, (None, None))[1]
+    return nullcontext() if turn is None else turn.bind()

@@ -5,18 +5,22 @@ then made under a lock, in an order that is valid wherever another thread's save
 """
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from hashlib import blake2b
-from typing import Any, Self
+from secrets import token_hex
+from typing import Any, Self, cast
 from weakref import WeakKeyDictionary
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP, Checkpoint
-from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from turnstate import History, TurnState
+from turnstate import History, Turn, TurnState
 from turnstate.integrations.langgraph.log import Contents, Entry, Log, Record, View
 from turnstate.integrations.langgraph.messages import Messages
-from turnstate.integrations.langgraph.values import Codec, Tree, numbers_in
+from turnstate.integrations.langgraph.objects import Objects
+from turnstate.integrations.langgraph.outlines import Outlines
+from turnstate.integrations.langgraph.values import GONE, Codec, Tree, mark, marked, references
+from turnstate.integrations.langgraph.words import Page
 from turnstate.integrations.plain import put
 
 ROOT = "langgraph"
@@ -24,6 +28,9 @@ ROOT = "langgraph"
 
 _SMALL = 200  # an unchanged value up to this size is repeated; a larger one is pointed to
 _RECENT = 32
+_Outline = Callable[[str, Tree], Tree]
+_BOOKKEEPING = frozenset({"source", "step", "parents", "run_id", "counters_since_delta_snapshot"})
+_COUNTERS = ("messages", "said", "page", "page size")
 
 
 class _Kept:
@@ -33,14 +40,20 @@ class _Kept:
         self.lock = threading.RLock()
         self.logs: dict[str, Contents] = {}
         self.messages: Messages | None = None
+        self.outlines = Outlines()
+        self.said: dict[str, list[int]] = {}
+        """Where the words are that this turn has stored."""
 
 
 _kept: WeakKeyDictionary[History, _Kept] = WeakKeyDictionary()
 
 
 class Thread:
-    def __init__(self, view: View, root: TurnState, serde: SerializerProtocol) -> None:
-        self.view, self.root = view, root
+    def __init__(
+        self, view: View, root: TurnState, objects: Objects, outlines: Outlines | None
+    ) -> None:
+        """`outlines` are those of a run that has no turn around it."""
+        self.view, self.root, self.objects = view, root, objects
         self._kept = kept = _kept.get(view.history) or _kept.setdefault(view.history, _Kept())
         with kept.lock:
             count, length = root.get("messages", 0), len(view.history)
@@ -48,11 +61,21 @@ class Thread:
             if known is None or (known.count, known.shift) != (count, length - count):
                 known = kept.messages = Messages(count, length)
         self._messages = known
-        self.codec = Codec(serde, known)
+        self._base: dict[str, Any] = {}
+        """The state that a write starts from, if the graph loaded it elsewhere."""
+        self.outlines = outlines or kept.outlines
+        self.codec = Codec(objects, known, self.outlines.words.tree)
 
     @classmethod
-    async def of(cls, view: View, serde: SerializerProtocol) -> Self:
-        return cls(view, await view.scope(ROOT, per="conversation"), serde)
+    async def of(cls, view: View, objects: Objects, outlines: Outlines | None = None) -> Self:
+        return cls(view, await view.scope(ROOT, per="conversation"), objects, outlines)
+
+    @property
+    def turn_key(self) -> str | None:
+        """Marks the records of a turn that has an id, so that its redelivery finds them."""
+        if not isinstance(self.view, Turn) or self.view.id is None:
+            return None
+        return blake2b(ascii([self.view.user_id, self.view.id]).encode(), digest_size=8).hexdigest()
 
     async def log(self, namespace: str) -> Log:
         name, scope, kept = ROOT, self.root, self._kept
@@ -81,9 +104,50 @@ class Thread:
             values[channel] = holder.record["values"][channel]
         return values
 
+    async def load(self, tree: Tree) -> None:
+        numbers, words = references(tree)
+        await self._messages.load(self.view.history, numbers)
+        await self.outlines.words.load(self.view, words)
+
     async def unpack(self, tree: Tree) -> Any:
-        await self._messages.load(self.view.history, numbers_in(tree))
+        await self.load(tree)
         return self.codec.unpack(tree)
+
+    async def state(self, log: Log, entry: Entry, *, lend: bool = True) -> dict[str, Any]:
+        """A channel whose value was erased has the last one before that is left."""
+        outlines = await self.values(log, entry)
+        await self.load([*outlines.values()])
+        for channel in [name for name in outlines if self._is_erased(outlines[name])]:
+            if not channel.startswith("__"):  # such as the input, which is for one run
+                outlines[channel] = await self._last_left(log, entry, channel)
+        if lend:
+            self.outlines.lend(outlines.items())
+        values = {channel: self.codec.unpack(outline) for channel, outline in outlines.items()}
+        return {channel: value for channel, value in values.items() if value is not GONE}
+
+    async def _last_left(self, log: Log, entry: Entry, channel: str) -> Tree:
+        while parent := await log.parent(entry):
+            entry, outline = parent, (await self.values(log, parent)).get(channel, GONE)
+            await self.load(outline)
+            if not self._is_erased(outline):
+                return outline
+        return GONE
+
+    def _is_erased(self, outline: Tree) -> bool:
+        found = marked(outline)
+        return bool(found) and found[0] == "said" and self.outlines.words.tree(found) is GONE
+
+    async def metadata(self, entry: Entry) -> dict[str, Any]:
+        own = await self.unpack(entry.record["about"]) if "about" in entry.record else GONE
+        return {**self.codec.unpack(entry.record["metadata"]), **({} if own is GONE else own)}
+
+    async def writes(self, writes: Sequence[Sequence[Any]], *, lend: bool = True) -> list[Any]:
+        """Each task, channel and value, but for the writes that were erased."""
+        await self.load([outline for _, _, outline in writes])
+        if lend:
+            self.outlines.lend((channel, outline) for _, channel, outline in writes)
+        values = ((task, channel, self.codec.unpack(tree)) for task, channel, tree in writes)
+        return [write for write in values if write[2] is not GONE]
 
     async def put_checkpoint(
         self,
@@ -92,28 +156,59 @@ class Thread:
         checkpoint: Checkpoint,
         metadata: Mapping[str, Any],
         changed: Mapping[str, object],
+        marks: Mapping[str, Any] = {},
     ) -> None:
-        log = await self.log(namespace)
+        log, values = await self.log(namespace), checkpoint["channel_values"]
+        parent_id = None if parent_id == checkpoint["id"] else parent_id
         parent = await log.find(parent_id) if parent_id else None
-        await self._recall_messages(log, parent_id)
+        await self._recall(log, parent_id)
         again = await log.find(checkpoint["id"]) is not None
         rest = {
             key: item for key, item in checkpoint.items() if key not in ("id", "channel_values")
         }
+        own = {key: item for key, item in metadata.items() if key not in _BOOKKEEPING}
+        bookkeeping = {key: item for key, item in metadata.items() if key in _BOOKKEEPING}
         record: Record = {
             "id": checkpoint["id"],
             "parent": parent_id,
             "checkpoint": self.codec.in_place.pack(rest),
-            "metadata": self.codec.in_place.pack(metadata),
+            "metadata": self.codec.in_place.pack(bookkeeping),
             "values": {},
             "unchanged": {},
             **({"again": True} if again else {}),
+            **marks,
         }
-        fresh = {}
-        for channel, value in checkpoint["channel_values"].items():
-            if again or channel in changed or not (parent and _carry(channel, parent, record)):
-                fresh[channel] = value
-        await self._add(namespace, log, record, "values", fresh)
+        if not again and await self._is_older(log, record, parent):
+            record["older"] = True
+        earlier = await self.values(log, parent) if parent and not again else {}
+        same = [name for name in values if name in earlier and name not in changed]
+        await self.outlines.words.load(self.view, references([earlier[name] for name in same])[1])
+        fresh = dict(values)
+        for channel in same:
+            if parent and not self._is_erased(earlier[channel]) and _carry(channel, parent, record):
+                del fresh[channel]
+
+        def fill(outline: _Outline) -> None:
+            for channel, value in fresh.items():
+                record["values"][channel] = outline(channel, self.codec.pack(value))
+            if own:
+                record["about"] = outline("", self.codec.in_place.pack(own))
+            if parent_id and not parent:
+                put(log.scope, "awaited", [*log.scope.get("awaited", ()), parent_id][-_RECENT:])
+
+        await self._add(namespace, log, record, fill)
+
+    async def _is_older(self, log: Log, record: Record, parent: Entry | None) -> bool:
+        """Whether it comes after its descendants, as when a thread is copied the newest first."""
+        awaited = log.scope.get("awaited", ())
+        if record["id"] in awaited:
+            return True
+        if (parent and not awaited) or not (latest := await log.latest()):
+            return False
+        if record["id"] > latest.id or record["parent"] == latest.id:
+            return False
+        steps = [each["metadata"].get("step", 0) for each in (record, latest.record)]
+        return bool(record["parent"] or steps[0] < steps[1])
 
     async def put_writes(
         self,
@@ -124,17 +219,23 @@ class Thread:
         writes: Sequence[tuple[str, Any]],
     ) -> None:
         log = await self.log(namespace)
-        await self._recall_messages(log, checkpoint_id)
-        numbered = [
-            [WRITES_IDX_MAP.get(channel, index), channel, value]
-            for index, (channel, value) in enumerate(writes)
-        ]
-        record = {"id": checkpoint_id, "task": task, "path": path}
-        await self._add(namespace, log, record, "writes", numbered)
+        await self._recall(log, checkpoint_id)
+        record: Record = {"id": checkpoint_id, "task": task, "path": path, "writes": []}
 
-    async def _recall_messages(self, log: Log, checkpoint_id: str | None) -> None:
-        """Read the messages that a step from this checkpoint may bring again, to know them."""
-        if self._messages.are_all_read:
+        def fill(outline: _Outline) -> None:
+            for index, (channel, value) in enumerate(writes):
+                if type(value) is str and value:
+                    self.outlines.written[channel].add(value)
+                # LangGraph keeps a node's error as its repr, by design.
+                is_error = channel == "__error__" and isinstance(value, BaseException)
+                tree = outline(channel, self.codec.pack(repr(value) if is_error else value))
+                record["writes"].append([WRITES_IDX_MAP.get(channel, index), channel, tree])
+
+        await self._add(namespace, log, record, fill)
+
+    async def _recall(self, log: Log, checkpoint_id: str | None) -> None:
+        """Read the messages and words that a step from this checkpoint may bring again."""
+        if self._messages.are_all_read and self.outlines.has_lent:
             return
         # A step's writes can arrive before the checkpoint that they were made on.
         entry = (await log.find(checkpoint_id) or await log.latest()) if checkpoint_id else None
@@ -144,27 +245,56 @@ class Thread:
         if entry is None and (entry := await root.latest()):
             log = root  # a subgraph starts with what its parent has
         if entry is not None:
-            numbers.update(numbers_in([await self.values(log, entry), entry.writes]))
+            numbers.update(references([await self.values(log, entry), entry.writes])[0])
+            if not self.outlines.has_lent:
+                self._base = await self.state(log, entry)
         await self._messages.load(self.view.history, numbers)
 
-    async def _add(self, namespace: str, log: Log, record: Record, key: str, values: Any) -> None:
+    async def _add(
+        self, namespace: str, log: Log, record: Record, fill: Callable[[_Outline], None]
+    ) -> None:
+        turn = cast(Turn[Any], self.view)
+        page = await Page.of(turn, self.root) if turn.user_id is not None else None
         with self._kept.lock:
             messages = self._messages
             messages.count = self.root.get("messages", 0)  # a newer `Messages` may have counted on
             try:
-                if key == "values":  # one by one: together they might look like a message
-                    record[key] |= {name: self.codec.pack(item) for name, item in values.items()}
-                else:
-                    record[key] = self.codec.pack(values)
+                if self._base:
+                    self.outlines.base = {k: self.codec.pack(v) for k, v in self._base.items()}
+                fill(partial(self._outline, page))
                 if messages.added:
-                    put(self.root, "messages", messages.count)
-                    self.view.history.extend(messages.added)
+                    self.root["messages"] = messages.count
+                    turn.history.extend(messages.added)
                     messages.added.clear()
             except BaseException:
                 messages.drop_added()
                 raise
+            if "born" not in self.root:
+                self.root["born"] = token_hex(4)
+            if not namespace and (key := self.turn_key):
+                record.setdefault("turn", key)
             self.append(namespace, log, record)
         await log.turn_page_if_full()
+
+    def _outline(self, page: Page | None, channel: str, tree: Tree) -> Tree:
+        """Stores the user's words in `tree`. Those of a turn with no user stay in place."""
+        cell: list[Any] = [self.view.user_id]
+        pointers: list[Tree] = []
+
+        def keep(part: Tree) -> Tree:
+            if page is None:
+                return part
+            pointers.append(mark("said", None, None, len(cell)))
+            cell.append(part)
+            return pointers[-1]
+
+        outline = self.outlines.of(channel, tree, cell[0], keep)
+        if page and pointers:
+            if (text := repr(cell)) not in self._kept.said:
+                self._kept.said[text] = page.add(cell, len(text))
+            for pointer in pointers:
+                marked(pointer)[1:3] = self._kept.said[text]
+        return outline
 
     def append(self, namespace: str, log: Log, record: Record) -> None:
         with self._kept.lock:
@@ -173,15 +303,17 @@ class Thread:
                 put(self.root, "subgraph", namespace)
             log.append(record)
 
-    async def clear(self) -> None:
-        """Remove every record. Messages stay, and their numbers are not used again."""
+    async def clear(self, *, for_good: bool) -> None:
+        """Remove every record. Messages and words stay, and their numbers are not used again."""
         scopes = [scope for log in (await self.logs()).values() for scope in await log.scopes()]
         with self._kept.lock:
+            staying = _COUNTERS if for_good else (*_COUNTERS, "born")
+            counters = {key: self.root[key] for key in staying if key in self.root}
             for scope in scopes:
                 scope.clear()
-            if self._messages.count:
-                put(self.root, "messages", self._messages.count)
+            self.root.update(counters)
             self._kept.logs.clear()
+            self._kept.said.clear()
             self._kept.messages = None
 
 
@@ -193,8 +325,6 @@ def _carry(channel: str, parent: Entry, record: Record) -> bool:
         return False
     if channel in before["unchanged"]:
         record["unchanged"][channel] = before["unchanged"][channel]
-    elif channel not in before["values"]:
-        return False
     elif len(repr(before["values"][channel])) > _SMALL:
         record["unchanged"][channel] = parent.id
     else:

@@ -4,19 +4,20 @@
 tuples, because the store reads and writes JSON's own types several times as fast.
 """
 
-from collections.abc import Iterator
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterator
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any, Protocol
 from uuid import UUID
 
 from langchain_core import messages as lc
-from langgraph.checkpoint.serde.base import SerializerProtocol
+from langchain_core.runnables.utils import AddableDict
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.types import Overwrite, Send
 
 from turnstate import UnsupportedValue
-from turnstate.integrations.langgraph import objects
+from turnstate.integrations.langgraph.objects import Objects
 
 Tree = Any
 
@@ -27,24 +28,39 @@ MESSAGE_CLASSES: dict[str, type[lc.BaseMessage]] = {
         *(lc.ChatMessage, lc.FunctionMessage, lc.AIMessageChunk),
     )
 }
-GONE = object()
-"""Stands for a message that was erased, popped or cleared. Lists and dicts leave it out."""
+GONE: Any = object()
+"""Stands for what was erased, or a message that was removed. Lists and dicts leave it out."""
 
 _MESSAGES = frozenset(MESSAGE_CLASSES.values())
 _SCALARS = frozenset(
     {type(None), bool, int, float, str, bytes, date, datetime, time, timedelta, Decimal, UUID}
 )
-_ROLES = ("user", "human", "assistant", "ai", "system", "developer", "tool")
+ROLES = ("user", "human", "assistant", "ai", "system", "developer", "tool")
 _DEEPEST = 90  # well within the store's 200, since a mark adds levels
 _AS = "__as__"
+_FACTORIES = (list, dict, set, tuple, bool, int, float, str, Decimal, Counter, OrderedDict, deque)
+_DEFAULTS = {"": None} | {cls.__name__: cls for cls in _FACTORIES}
+_SEQUENCES, _MAPPINGS = (tuple, set, frozenset), (OrderedDict, Counter, AddableDict)
+_WRAPPERS: dict[str, Callable[..., Any]] = {
+    **{cls.__name__: cls for cls in (*_SEQUENCES, *_MAPPINGS)},
+    "overwrite": Overwrite,
+    "snapshot": _DeltaSnapshot,
+    "deque": lambda longest, items: deque(items, longest),
+    "defaultdict": lambda factory, items: defaultdict(_DEFAULTS[factory], items),
+    "dict": lambda pairs: dict(pair for pair in pairs if len(pair) == 2),
+    "send": lambda fields: Send(**dict.fromkeys(["arg"]) | fields) if "node" in fields else GONE,
+    "any": lambda copies: copies[0] if copies else GONE,
+    "text": "".join,
+}
+"""What each kind of mark is made with. A mark's last item is a tree; the others are as they are."""
 
 
-def _mark(*items: Tree) -> Tree:
+def mark(*items: Tree) -> Tree:
     return {_AS: [*items]}
 
 
-def _marked(tree: dict[Any, Any]) -> Any:
-    return tree.get(_AS) if len(tree) == 1 else None
+def marked(tree: Tree) -> Any:
+    return tree.get(_AS) if type(tree) is dict and len(tree) == 1 else None
 
 
 class Numbering(Protocol):
@@ -56,11 +72,16 @@ class Numbering(Protocol):
 
 
 class Codec:
-    """Without `messages`, a message is stored in place like any other object."""
+    """Without `messages`, a message is stored in place. `said` looks up a user's words."""
 
-    def __init__(self, serde: SerializerProtocol, messages: Numbering | None = None) -> None:
-        self._serde, self._messages = serde, messages
-        self.in_place: Codec = self if messages is None else Codec(serde)
+    def __init__(
+        self,
+        objects: Objects,
+        messages: Numbering | None = None,
+        said: Callable[[list[Any]], Tree] = lambda _: GONE,
+    ) -> None:
+        self._objects, self._messages, self._said = objects, messages, said
+        self.in_place: Codec = self if messages is None else Codec(objects)
 
     def pack(self, value: Any, depth: int = 0) -> Tree:
         kind, depth = type(value), depth + 1
@@ -70,31 +91,45 @@ class Codec:
             raise UnsupportedValue(
                 f"The graph's state is nested over {_DEEPEST} deep, or in itself."
             )
-        if isinstance(value, list):
+        if kind is list:
             return self._pack_list(value, depth)
         if self._messages is not None:
             if kind in _MESSAGES:
-                return _mark("message", self._messages.number(value, set(), self.in_place))
+                return mark("message", self._messages.number(value, set(), self.in_place))
             if kind is dict and (message := _as_message(value)) is not None:
                 same = [key for key in value if _is_field(message, key, value[key])]
                 rest = {key: item for key, item in value.items() if key not in same}
-                return _mark("fields", self.pack(message), same, self.pack(rest, depth))
-        if isinstance(value, dict):
+                return mark("fields", self.pack(message), same, self.pack(rest, depth))
+        if kind is dict:
             if _SCALARS.issuperset(map(type, value)) and _AS not in value:
                 return {
                     key: item if type(item) in _SCALARS else self.pack(item, depth)
                     for key, item in value.items()
                 }
-            return _mark("dict", self.pack([list(pair) for pair in value.items()], depth))
-        if kind in (tuple, set, frozenset):
-            return _mark(kind.__name__, self._pack_list(value, depth))
+            return mark("dict", self.pack([list(pair) for pair in value.items()], depth))
+        return self._pack_object(value, depth)
+
+    def _pack_object(self, value: Any, depth: int) -> Tree:
+        kind = type(value)
+        if kind in _SEQUENCES:
+            return mark(kind.__name__, self._pack_list(value, depth))
+        if kind in _MAPPINGS:
+            return mark(kind.__name__, self.pack(dict(value), depth))
+        if kind is deque:
+            return mark("deque", value.maxlen, self._pack_list(value, depth))
+        if kind is defaultdict and value.default_factory in _DEFAULTS.values():
+            factory = getattr(value.default_factory, "__name__", "")
+            return mark("defaultdict", factory, self.pack(dict(value), depth))
         if kind is Send:
             fields = {name: getattr(value, name) for name in Send.__slots__}
-            return _mark("send", self.pack(fields, depth))
+            return mark("send", self.pack(fields, depth))
         if kind in (Overwrite, _DeltaSnapshot):
             name = "overwrite" if kind is Overwrite else "snapshot"
-            return _mark(name, self.pack(value.value, depth))
-        return _mark("object", objects.dump(self._serde, value))
+            return mark(name, self.pack(value.value, depth))
+        if (parts := self._objects.take_apart(value)) is not None:
+            fields = {name: self.pack(item, depth + 1) for name, item in parts[2].items()}
+            return mark("instance", *parts[:2], fields)
+        return mark("object", self._objects.dump(value))
 
     def _pack_list(self, items: Any, depth: int) -> list[Tree]:
         """Messages that were stored one after another become one ["range", start, stop]."""
@@ -109,14 +144,14 @@ class Codec:
             number = self._messages.number(item, taken, self.in_place, stop)
             taken.add(number)
             if number != stop:
-                trees.append(_mark("range", number, None))
+                trees.append(mark("range", number, None))
             trees[-1][_AS][2] = stop = number + 1
         return trees
 
     def unpack(self, tree: Tree) -> Any:
         """A value that shares nothing with `tree`."""
         kind = type(tree)
-        if kind is dict and (mark := _marked(tree)) is None:
+        if kind is dict and (found := marked(tree)) is None:
             return {
                 key: value
                 for key, item in tree.items()
@@ -125,61 +160,60 @@ class Codec:
         if kind is list:
             values: list[Any] = []
             for item in tree:
-                if type(item) is dict and (mark := _marked(item)) and mark[0] == "range":
-                    values += map(self._message, range(mark[1], mark[2]))
+                if type(item) is dict and (span := marked(item)) and span[0] == "range":
+                    values += map(self._message, range(span[1], span[2]))
                 else:
                     values.append(self.unpack(item))
             return [value for value in values if value is not GONE]
         if kind is not dict:
             return tree
-        match mark:
+        match found:
             case "message", number:
                 return self._message(number)
+            case "said", *_:
+                return self.unpack(self._said(found))
             case "object", data:
-                return objects.load(self._serde, data)
+                return self._objects.load(data)
+            case "instance", name, unset, fields:
+                return self._objects.assemble(name, unset, self.unpack(fields))
             case "fields", source, same, rest:
                 if (message := self.unpack(source)) is GONE:
                     return GONE
-                return self.unpack(rest) | {key: getattr(message, key) for key in same}
-            case "dict", pairs:
-                return dict(pair for pair in self.unpack(pairs) if len(pair) == 2)
-            case "send", fields:
-                fields = {"arg": None, **self.unpack(fields)}
-                return Send(**fields)
-        value = self.unpack(mark[1])
-        return GONE if value is GONE else _WRAPPERS[mark[0]](value)
+                rest = {} if (rest := self.unpack(rest)) is GONE else rest
+                return rest | {key: getattr(message, key) for key in same}
+        value = self.unpack(found[-1])
+        return GONE if value is GONE else _WRAPPERS[found[0]](*found[1:-1], value)
 
     def _message(self, number: int) -> Any:
         assert self._messages is not None
         return self._messages.message(number, self.in_place)
 
 
-_WRAPPERS: dict[str, Any] = {
-    "tuple": tuple,
-    "set": set,
-    "frozenset": frozenset,
-    "overwrite": Overwrite,
-    "snapshot": _DeltaSnapshot,
-}
+def references(tree: Tree) -> tuple[set[int], set[tuple[int, int]]]:
+    """The numbers of the messages that `tree` refers to, and the page and number of its words."""
+    messages: set[int] = set()
+    words: set[tuple[int, int]] = set()
+    for found in _marks(tree):
+        if found[0] == "said":
+            words.add((found[1], found[2]))
+        else:
+            messages.update(range(found[1], found[2]) if found[0] == "range" else found[1:])
+    return messages, words
 
 
-def numbers_in(tree: Tree) -> Iterator[int]:
-    """The messages that `tree` refers to."""
-    mark = _marked(tree) if type(tree) is dict else None
-    if mark and mark[0] == "message":
-        yield mark[1]
-    elif mark and mark[0] == "range":
-        yield from range(mark[1], mark[2])
+def _marks(tree: Tree) -> Iterator[list[Any]]:
+    if (found := marked(tree)) and found[0] in ("message", "range", "said"):
+        yield found
     elif type(tree) in (dict, list, tuple):
         for item in tree.values() if type(tree) is dict else tree:
             if type(item) not in _SCALARS:
-                yield from numbers_in(item)
+                yield from _marks(item)
 
 
 def _as_message(value: dict[Any, Any]) -> lc.BaseMessage | None:
     """A run's input is often a dict. LangGraph gives it the id of the message that it will be."""
     role = value.get("role", value.get("type"))
-    if type(role) is str and role in _ROLES and "content" in value and type(value.get("id")) is str:
+    if type(role) is str and role in ROLES and "content" in value and type(value.get("id")) is str:
         try:
             return lc.convert_to_messages([value])[0]
         except (ValueError, TypeError, KeyError, AttributeError):

@@ -1,0 +1,225 @@
+"""`Outlines`: splits a value that several users have a part in, such as a list that all add to.
+
+What a run loaded and carries on goes on pointing to its author's words, wherever the run has put
+it. The rest is the user's own. Text that is only equal to another's, like a second "yes", is told
+from it by being another object.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any
+
+from turnstate.integrations.langgraph.values import GONE, ROLES, Tree, mark, marked
+from turnstate.integrations.langgraph.words import Words, parts
+
+_NO_WORDS = frozenset({None, "", "messages", "role", "type", *ROLES})
+_OWN = object()
+_NO_CHANCE = 12  # no text begins by chance with all of an earlier one that is this long
+
+Keep = Callable[[Tree], Tree]
+"""Stores a part as the user's, and gives what points to it."""
+
+
+class Outlines:
+    """For one turn, or one run with no turn."""
+
+    def __init__(self) -> None:
+        self.words = Words()
+        self.has_lent = False
+        self.base: dict[str, Tree] = {}
+        """The state, if the graph loaded it elsewhere, so that none of its objects is known."""
+        self.written: defaultdict[str, set[str]] = defaultdict(set)
+        """The texts that tasks wrote to each channel."""
+        self._lent: list[tuple[str, Tree]] = []
+        self._indexed = 0
+        self._user: str | None = None
+        self._others: dict[Hashable, dict[Hashable, Tree]] = {}
+        self._keys: dict[str, dict[str | None, Tree]] = {}
+        self._texts: dict[Hashable, dict[str, list[Tree]]] = {}
+
+    def lend(self, outlines: Iterable[tuple[str, Tree]]) -> None:
+        """The graph has these values of channels now, and may bring back any part of them."""
+        self._lent += outlines
+        self.has_lent, self.base = True, {}
+
+    def of(self, channel: str, tree: Tree, user: str | None, keep: Keep) -> Tree:
+        """`tree` with its words replaced."""
+        if not has_words(tree):
+            return tree
+        self._user = user
+        for name, outline in self._lent[self._indexed :]:
+            self._index(outline, None, name, is_channel=True)
+        self._indexed = len(self._lent)
+
+        def keep_words(part: Tree) -> Tree:
+            return keep(part) if has_words(part) else part
+
+        if self.base:
+            tree = _relinked(tree, self.base.get(channel, self.base))
+        found = self._split(tree, [channel], set(), keep_words)
+        return keep(tree) if found is _OWN else found
+
+    def _index(self, tree: Tree, at: Any, place: Hashable, *, is_channel: bool = False) -> None:
+        """Note what is not the user's: others' words, found `at` a path, and nobody's."""
+        found = marked(tree) or [None]
+        if found[0] == "said":
+            if self.words.author(found) not in (self._user, None):
+                self._index(self.words.tree(found), found, place, is_channel=is_channel)
+            return
+        outline = tree if at is None else mark(*at)
+        if found[0] == "text" or (is_channel and type(tree) is str):
+            pieces = found[1] if found[0] else [outline]
+            text = "".join(piece for piece in map(self._whole, pieces) if piece is not GONE)
+            self._texts.setdefault(place, {})[text] = pieces
+            self._others.setdefault(text, {})[id(tree)] = outline if found[0] else _OWN
+        if found[0] in ("message", "range", "text"):
+            return
+        if type(tree) in (list, dict) or not is_channel or any(_telling(tree)):
+            identity = id(tree) if at is None and type(tree) in (list, dict) else repr(at)
+            self._others.setdefault(self._likeness(tree, place), {})[identity] = outline
+        for index, part in enumerate(parts(tree)):
+            if not _is_dict(tree):
+                self._index(part, at and [*at, index], place)
+                continue
+            key, value = part
+            for copy in marked(key)[1] if (marked(key) or [None])[0] == "any" else [key]:
+                self._index_key(copy, at and [*at, index, 0])
+                self._index(value, at and [*at, index, 1], next(_telling(self._whole(copy)), None))
+
+    def _index_key(self, key: Tree, at: Any) -> None:
+        said = at or (found if (found := marked(key)) and found[0] == "said" else None)
+        author = said and self.words.author(said)
+        if said is None or author not in (self._user, None):
+            copies = self._keys.setdefault(repr(self._whole(key)), {})
+            copies[author] = mark(*said) if said else key
+
+    def _whole(self, outline: Tree) -> Tree:
+        found = marked(outline)
+        return self.words.tree(found) if found and found[0] == "said" else outline
+
+    def _likeness(self, tree: Tree, place: Hashable) -> Hashable:
+        """A value with nothing telling in it, such as `[1, True]`, is known only in its place."""
+        telling = tuple(_telling(tree))
+        return repr(tree), telling, None if telling else place
+
+    def _split(self, tree: Tree, places: list[Hashable], taken: set[int], keep: Keep) -> Tree:
+        """`_OWN` if all of it is the user's. Of equal items in one list, some may be `taken`."""
+        found = marked(tree)
+        if found and found[0] in ("message", "range"):
+            return tree
+        if self._others and (outline := self._carried(tree, places, taken)) is not _OWN:
+            return outline
+        if type(tree) is str:
+            return self._continued(places[-1], tree, keep)
+        if _is_dict(tree):
+            return self._split_dict(tree, keep)
+        if found and found[0] in ("instance", "send"):  # whose keys are not words
+            fields = found[-1]
+            split = [self._split(item, [id(k), k], set(), keep) for k, item in fields.items()]
+            if all(each is _OWN for each in split):
+                return _OWN
+            return mark(
+                *found[:-1], dict(zip(fields, _kept(fields.values(), split, keep), strict=True))
+            )
+        taken = set()
+        split = [self._split(part, places, taken, keep) for part in parts(tree)]
+        if all(each is _OWN for each in split) and not (found and found[0] == "fields"):
+            return _OWN
+        split = _kept(parts(tree), split, keep)
+        return mark(*found[:-1], *split) if found else split
+
+    def _carried(self, tree: Tree, places: list[Hashable], taken: set[int]) -> Tree:
+        is_itself = any(_telling(tree))
+        likenesses = [self._likeness(tree, place) for place in places]
+        for likeness in [*likenesses, tree] if type(tree) is str else likenesses:
+            for outline in self._others.get(likeness, {}).values():
+                if outline is not _OWN and (is_itself or id(outline) not in taken):
+                    taken.add(id(outline))
+                    return outline
+        return _OWN
+
+    def _split_dict(self, tree: Tree, keep: Keep) -> Tree:
+        pairs, own = parts(tree), set()
+
+        def keep_under(index: int) -> Keep:
+            def keeping(part: Tree) -> Tree:
+                own.add(index)
+                return keep(part)
+
+            return keeping
+
+        split = [
+            self._split(value, [id(key), repr(key)[1:-1]], set(), keep_under(index))
+            for index, (key, value) in enumerate(pairs)
+        ]
+        if all(each is _OWN for each in split):
+            return _OWN
+        outlines = []
+        for index, ((key, value), outline) in enumerate(zip(pairs, split, strict=True)):
+            # A key stays for as long as anyone does who has something under it.
+            copies = [] if outline is _OWN else [*self._keys.get(repr(key), {}).values()]
+            if not has_words(key):
+                copies = [key]
+            elif index in own or not copies:
+                copies.append(keep(key))
+            key_outline = copies[0] if len(copies) == 1 else mark("any", copies)
+            outlines.append([key_outline, keep(value) if outline is _OWN else outline])
+        return mark("dict", outlines)
+
+    def _continued(self, channel: Any, text: str, keep: Keep) -> Tree:
+        """A channel's text that has grown at its end, as with `operator.add`."""
+        for earlier, pieces in reversed(self._texts.get(channel, {}).items()):
+            rest = text[len(earlier) :] if earlier and text.startswith(earlier) else ""
+            if rest and (len(earlier) >= _NO_CHANCE or rest.endswith((*self.written[channel],))):
+                return mark("text", [*pieces, keep(rest)])
+        return _OWN
+
+
+def _relinked(tree: Tree, old: Tree) -> Tree:
+    """`tree`, made of the very objects of `old` wherever it has the same in the same place."""
+    if repr(tree) == repr(old):
+        return old
+    found, other = marked(tree), marked(old)
+    if found and other and found[0] == other[0] and found[0] not in ("message", "range"):
+        return mark(*found[:-1], _relinked(found[-1], other[-1]))
+    if type(tree) is type(old) is list:
+        equal = defaultdict(list)
+        for item in reversed(old):
+            equal[repr(item)].append(item)
+        return [(equal[repr(item)] or [item]).pop() for item in tree]
+    if type(tree) is type(old) is dict and not (found or other):
+        keys = {key: key for key in old}
+        return {keys.get(key, key): _relinked(item, old.get(key)) for key, item in tree.items()}
+    return tree
+
+
+def _kept(trees: Iterable[Tree], split: list[Tree], keep: Keep) -> list[Tree]:
+    return [keep(tree) if each is _OWN else each for tree, each in zip(trees, split, strict=True)]
+
+
+def _is_dict(tree: Tree) -> bool:
+    return type(tree) is dict and (marked(tree) or ["dict"])[0] == "dict"
+
+
+def _telling(tree: Tree) -> Iterator[int]:
+    """The ids of its values but for those, like `True` or 1, that all equal ones share."""
+    kind = type(tree)
+    if kind in (list, dict):
+        for part in parts(tree):
+            yield from _telling(part[1] if _is_dict(tree) else part)
+    elif kind in (str, bytes):
+        if len(tree) > 1:
+            yield id(tree)
+    elif tree is not None and not (kind in (bool, int) and -5 <= tree <= 256):
+        yield id(tree)
+
+
+def has_words(tree: Tree) -> bool:
+    """Messages have their authors in the history."""
+    if type(tree) not in (list, dict):
+        return not (type(tree) in (str, type(None)) and tree in _NO_WORDS)
+    if found := marked(tree):
+        return found[0] == "object" or (
+            found[0] not in ("message", "range") and has_words(found[-1])
+        )
+    return any(map(has_words, tree if type(tree) is list else [*tree, *tree.values()]))

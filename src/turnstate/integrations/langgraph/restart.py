@@ -1,0 +1,148 @@
+"""Sets a thread up so that going on from its latest checkpoint means the failed turn's own run."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+from langchain_core.messages import AIMessage
+from langgraph.checkpoint.base.id import uuid6
+from langgraph.checkpoint.serde.types import _DeltaSnapshot
+
+from turnstate import UnfinishedTurn
+from turnstate.integrations.langgraph.changes import changed
+from turnstate.integrations.langgraph.log import Entry, Log
+from turnstate.integrations.langgraph.thread import Thread
+from turnstate.integrations.langgraph.values import GONE
+
+_INPUT = "__start__"
+_TRIGGERS = (_INPUT, "__pregel_tasks", "branch:to:", "join:")
+_COUNTERS = "counters_since_delta_snapshot"
+
+
+def refused(reason: str) -> UnfinishedTurn:
+    return UnfinishedTurn(
+        f"This turn failed, another has run the graph since, and {reason}, so it cannot go on. "
+        "Send its message again, under a new id."
+    )
+
+
+def _input_version(entry: Entry) -> Any:
+    """That of its run's input. With `durability="exit"`, nothing else tells two runs apart."""
+    record, checkpoint = entry.record, entry.record["checkpoint"]
+    if _INPUT in record["values"] or _INPUT in record["unchanged"]:
+        return checkpoint["channel_versions"].get(_INPUT)
+    return checkpoint["versions_seen"].get(_INPUT, {}).get(_INPUT)
+
+
+def _goes_on(entry: Entry, earlier: Entry | None) -> bool:
+    """Whether both are of one run."""
+    return (
+        earlier is not None
+        and entry.record["parent"] == earlier.id
+        and entry.record["metadata"].get("source") != "input"
+        and _input_version(entry) == _input_version(earlier)
+    )
+
+
+async def before_open_calls(thread: Thread, log: Log, entry: Entry) -> Entry:
+    """Step back until no tool call lacks its result, which a provider would refuse.
+
+    A new input discards the steps in between. With none, their stored writes are applied again.
+    """
+    while any(
+        type(value) is list and value and isinstance(value[-1], AIMessage) and value[-1].tool_calls
+        for value in (await thread.state(log, entry, lend=False)).values()
+    ):
+        if not _goes_on(entry, parent := await log.parent(entry)) or parent is None:
+            break
+        entry = parent
+    return entry
+
+
+async def restart(
+    thread: Thread, log: Log, next_version: Callable[[Any], Any], is_own: Callable[[Entry], bool]
+) -> bool:
+    """If another run has come since the one that `is_own` finds, take what that one did out of the
+    newest state, and put its input there again. False if it finds none."""
+    newest = following = None
+    run: list[Entry] = []
+    found = False
+    async for entry in log.entries():
+        newest = newest or entry
+        if run and not _goes_on(run[-1], entry):
+            if found:
+                break
+            following, run = run[-1], []
+        run.append(entry)
+        found = found or is_own(entry)
+        if found and following is None:
+            return True
+    if found and newest and following:
+        # The next run may have begun before this one's last steps.
+        ids, parent = [entry.id for entry in run], following.record["parent"]
+        del run[: ids.index(parent) if parent in ids else 0]
+        await _restart(thread, log, run, newest, next_version)
+    return found
+
+
+async def _restart(
+    thread: Thread, log: Log, run: list[Entry], newest: Entry, next_version: Callable[[Any], Any]
+) -> None:
+    """Without its input, as with `durability="exit"`, a run goes on from its first checkpoint."""
+    first, parent = run[-1], await log.parent(run[-1])
+    start, now = await thread.state(log, first), await thread.state(log, newest)
+    after = await thread.state(log, run[0], lend=False)
+    has_input = _INPUT in start
+    if not has_input and (
+        _COUNTERS in newest.record["metadata"] or _DeltaSnapshot in map(type, now.values())
+    ):
+        raise refused('with durability="exit" its part of a DeltaChannel cannot be told apart')
+    before = start if has_input else await thread.state(log, parent, lend=False) if parent else {}
+    triggers = {name: value for name, value in start.items() if name.startswith(_TRIGGERS)}
+    before, start, after, now = map(_without_triggers, (before, start, after, now))
+    undone = _applied(thread, after, before, now, adding=False)
+    redone = _applied(thread, before, start, undone, adding=True) | triggers
+
+    checkpoint = thread.codec.unpack(newest.record["checkpoint"])
+    versions, seen = checkpoint["channel_versions"], checkpoint["versions_seen"]
+    metadata, step = await thread.metadata(first), newest.record["metadata"].get("step", -1)
+    metadata.pop(_COUNTERS, None)
+    if _COUNTERS in newest.record["metadata"]:
+        metadata[_COUNTERS] = (await thread.metadata(newest))[_COUNTERS]
+    marks = {"undone": [newest.id, *(entry.id for entry in run)], "turn": None}
+    parent_id = newest.id
+    for values, source in (undone, "update"), (redone, "input"):
+        step, version = step + 1, next_version(max(versions.values(), default=None))
+        fresh = dict.fromkeys(values, version)
+        versions = versions | fresh
+        if source == "input" and not has_input:
+            seen = seen | {_INPUT: {_INPUT: version}}
+            versions[_INPUT] = version
+        checkpoint = checkpoint | {
+            "id": str(uuid6(clock_seq=step)),
+            "ts": datetime.now(UTC).isoformat(),
+            "channel_values": values,
+            "channel_versions": versions,
+            "versions_seen": seen,
+            "updated_channels": sorted(triggers.keys() & values.keys()),
+        }
+        about = metadata | {"source": source, "step": step}
+        await thread.put_checkpoint("", parent_id, checkpoint, about, fresh, marks)
+        parent_id, marks = checkpoint["id"], {}
+
+
+def _applied(thread: Thread, *states: dict[str, Any], adding: bool) -> dict[str, Any]:
+    values = {}
+    for name in {name: None for state in states for name in state}:
+        old, new, onto = (state.get(name, GONE) for state in states)
+        values[name] = changed(old, new, onto, thread.objects, adding=adding)
+    return {name: value for name, value in values.items() if value is not GONE}
+
+
+def _without_triggers(values: dict[str, Any]) -> dict[str, Any]:
+    """A `DeltaChannel` is left to be rebuilt from the writes that are not undone."""
+    return {
+        name: value
+        for name, value in values.items()
+        if not (name.startswith(_TRIGGERS) or type(value) is _DeltaSnapshot)
+    }
