@@ -7,6 +7,7 @@
 
 import argparse
 import asyncio
+import itertools
 import os
 import statistics
 import tempfile
@@ -20,6 +21,7 @@ from turnstate.history import fitting
 from turnstate.history.tokens import estimate_tokens
 from turnstate.history.transcript import split_exchanges
 
+RUNS = itertools.count()
 BUDGETS = [{"max_messages": 40}, {"max_tokens": 8000}, {"max_tokens": 32000}]
 
 
@@ -27,6 +29,22 @@ def chained():
     """The airline conversations as one, under one system prompt."""
     messages = [message for conversation in recorded() for message in conversation]
     return messages[:1] + [message for message in messages if message["role"] != "system"]
+
+
+def unseen(messages, run):
+    """With other bytes than in any earlier run, since a process reads each message only once."""
+    tag = " " * run
+
+    def tagged(message):
+        if message.get("content"):
+            return {**message, "content": message["content"] + tag}
+        calls = [
+            {**c, "function": {**c["function"], "arguments": c["function"]["arguments"] + tag}}
+            for c in message.get("tool_calls", ())
+        ]
+        return {**message, "tool_calls": calls} if calls else message
+
+    return list(map(tagged, messages))
 
 
 def tool_loop(steps, most_characters=None):
@@ -79,7 +97,7 @@ async def cost():
         async with turnstate.open(Path(folder, "store.db")) as store:
             for budget in BUDGETS:
                 windows, plain = [], []
-                for exchange in split_exchanges(chained()[1:])[:600]:
+                for exchange in split_exchanges(unseen(chained()[1:], next(RUNS)))[:600]:
                     async with store.turn(f"window {budget}") as turn:
                         turn.history.append(exchange[0])
                         began = perf_counter()
@@ -96,7 +114,7 @@ async def cost():
                 ratio = median / statistics.median(plain)
                 print(f"| {budget} | {ratio:.2f} | {totals:.2f} | {median * 1e6:.0f} |")
     spent = []
-    async for _ in our_windows(tool_loop(1000), spent, max_tokens=8000):
+    async for _ in our_windows(unseen(tool_loop(1000), next(RUNS)), spent, max_tokens=8000):
         pass
     means = [f"{statistics.mean(each) * 1e6:.0f} µs" for each in (spent[100:200], spent[-100:])]
     print(f"\nOne turn of {len(spent)} steps: {sum(spent):.2f} s. Early and late windows: {means}")
@@ -152,7 +170,9 @@ async def others():
         ("One chat of 300 messages", [chained()[:300]], 8000),
         ("A loop of 60 steps", [tool_loop(60)], 8000),
     ]
-    for title, histories, max_tokens in workloads:
+    for title, stored, max_tokens in workloads:
+        run = next(RUNS)
+        histories = [unseen(history, run) for history in stored]
         for name, make, size_of in (
             ("turnstate", None, estimate_tokens),
             ("LangChain", langchain, langchain_size),

@@ -21,6 +21,7 @@ from tests.history.shapes import (
 from tests.history.test_recorded import RECORDED
 from tests.history.test_repair import FRAMEWORKS
 from tests.support.needs import data_rows
+from turnstate.history.memo import Memo
 from turnstate.history.tokens import estimate_tokens
 from turnstate.history.transcript import describe
 
@@ -173,3 +174,18 @@ async def test_no_shortening_leaves_thinking_whose_signature_is_broken(history_o
                 else:
                     history.append(says([*thought, {"type": "text", "text": "so"}]))
                     history.extend([user(f"question {n}")] * (chance.random() < 0.8))
+
+
+@pytest.mark.parametrize("f", FORMATS)
+async def test_a_process_that_remembers_nothing_makes_the_same_windows(history_of, monkeypatch, f):
+    async def windows(messages, budget):
+        async with history_of() as history:
+            return [history.append(m) or await history.window(**budget) for m in messages]
+
+    for seed in range(SEEDS // 4):
+        chance = random.Random(f"{seed} {f}")
+        messages, budget = generated(chance, f, seed % 3)[:50], a_budget(chance)
+        remembering = await windows(messages, budget)
+        with monkeypatch.context() as patched:
+            patched.setattr("turnstate.history.repair._settled", Memo(0))
+            assert await windows(messages, budget) == remembering, seed

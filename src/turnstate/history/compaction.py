@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from turnstate.history import request, tidying
@@ -48,7 +49,7 @@ class Plan:
                 break
             items += self._left.popleft().items
         if self.text is None:
-            _leave_out_thinking(self._left)  # as these will follow a summary
+            self._left = deque(_without_thinking(self._left))  # as these will follow a summary
         return request.messages_of(request.finished(items, self._dialect), self._dialect)
 
     def _fitted(self, front: list[Item], block: Block) -> Sequence[Item]:
@@ -68,10 +69,13 @@ class Plan:
         )
 
 
-def _leave_out_thinking(blocks: Iterable[Block]) -> None:
-    for block in blocks:
-        if any(item.signed for item in block.items):
-            block.items = list(tidying.without_thinking(block.items))
+def _without_thinking(blocks: Iterable[Block]) -> list[Block]:
+    return [
+        replace(block, items=list(tidying.without_thinking(block.items)))
+        if any(item.signed for item in block.items)
+        else block
+        for block in blocks
+    ]
 
 
 def _cut(items: Sequence[Item], keep: int, dialect: Format) -> Sequence[Item]:
@@ -104,7 +108,7 @@ async def plan(reader: Reader, keep: int, budget: Budget) -> Plan | None:
 
     starts = Starts.load(reader.note(STARTS))
     if last or lead or starts.stale or starts.first_move is not None:
-        _leave_out_thinking(blocks[:cut])  # it was signed after other messages
+        blocks = _without_thinking(blocks)  # it was signed after other messages
     asked = None if cut == exchange else asked
     return Plan(Stretch(blocks[:cut], dialect), budget, blocks[cut].position, asked, last)
 

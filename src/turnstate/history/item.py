@@ -79,7 +79,7 @@ class Item:
 def outline(reading: Reading) -> Item:
     """An item without the message or its size."""
     format_, parts = reading.format, reading.parts
-    fits = frozenset((format_.name,)) if reading.fits is None else reading.fits
+    fits = format_.alone if reading.fits is None else reading.fits
     tells = reading.role != "unknown" and (
         len(fits) < 2 or (reading.role != "system" and "anthropic" not in fits)
     )

@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
+from typing import NamedTuple
 
 from turnstate.history import formats, steps, tidying, translation
 from turnstate.history.formats.format import Format, ProviderFormat
 from turnstate.history.item import Item, Tool, new_items, remembered
+from turnstate.history.memo import Memo
 from turnstate.history.tree import found_at
 
 INTERRUPTED = "interrupted, outcome unknown"
@@ -25,6 +27,17 @@ class Block:
     opens: bool  # an exchange
 
 
+class _Settled(NamedTuple):
+    """Blocks that needed no repair, and that no later message can change."""
+
+    items: list[Item]  # theirs as stored, and then the one that starts the next block
+    blocks: list[Block]
+
+
+_settled: Memo[_Settled] = Memo(16 * 1024 * 1024)
+_SIZE, _UNTIDY = attrgetter("size"), attrgetter("untidy")
+
+
 class Repair:
     """Makes blocks of the runs of messages that a window holds, which it is given in order."""
 
@@ -38,26 +51,46 @@ class Repair:
         self.unknown: dict[Stray, Item] = {}  # those that `calls` must have for this to be right
 
     def add(self, items: list[Item], first: int, is_newest: bool) -> None:
+        """Goes on from the blocks that an earlier window found settled in these same messages."""
+        earlier, key = len(self.blocks), (first, self._dialect, self._target, *items[:3])
+        settled, _ = _settled.get(key)
+        if settled is None or items[: len(settled.items)] != settled.items:
+            settled = _Settled([], [])
+        done = max(len(settled.items) - 1, 0)
+        self.blocks += settled.blocks
+        last_sound = self._add(items[done:], first + done, is_newest)
+        if last_sound and not self._dialect.after_results:
+            now = _Settled(items[: last_sound[0] - first + 1], self.blocks[earlier : last_sound[1]])
+            _settled.put(key, now, sum(map(_SIZE, now.items)))
+        if is_newest and items and self.blocks:
+            self._end_on_user(items[-1])
+        if self._dialect.after_results:
+            self._part_results_from_users(earlier)
+
+    def _add(self, items: list[Item], first: int, is_newest: bool) -> tuple[int, int] | None:
+        """Returns the position and index of the last block before which nothing can change."""
         positions: Sequence[int] = range(first, first + len(items))
-        if any(map(attrgetter("untidy"), items)):
-            items, positions = tidying.tidy(items, positions, self._dialect)
+        is_sound, last_sound = not self._running, None
+        if any(map(_UNTIDY, items)):
+            stored, (items, positions) = items, tidying.tidy(items, positions, self._dialect)
+            is_sound &= items == stored and not any(item.server_calls for item in items)
         blocks, earlier = self.blocks, len(self.blocks)
         for start, stop, orderly in steps.divide(items, is_newest):
-            run = items[start:stop]
+            run = stored = items[start:stop]
             if not orderly:
-                is_last = is_newest and stop == len(items)
-                if not (run := self._mended(run, positions[start:stop], is_last)):
+                run = self._mended(run, positions[start:stop], is_newest and stop == len(items))
+                is_sound &= run is stored and not self._running and _is_answered(run)
+                if not run:
                     continue
             kind = run[0].kind
             starts_one = kind == "user" or (kind == "model" and not run[0].follows)
+            if starts_one and is_sound and start and not run[0].untidy:
+                last_sound = positions[start], len(blocks)
             if starts_one or len(blocks) == earlier or not _belongs(run[0], blocks[-1]):
                 blocks.append(Block(positions[start], run, kind == "user"))
             else:
                 blocks[-1].items += run
-        if is_newest and items and blocks:
-            self._end_on_user(items[-1])
-        if self._dialect.after_results:
-            self._part_results_from_users(earlier)
+        return last_sound
 
     def _end_on_user(self, last: Item) -> None:
         """Where a user message of nothing but a stray result was left out."""
@@ -133,6 +166,10 @@ def _belongs(item: Item, block: Block) -> bool:
     if item.kind == "system":
         return not all(each.kind == "system" for each in block.items[-3:])
     return not block.opens and (item.kind != "results" or not item.format.repaired)
+
+
+def _is_answered(run: list[Item]) -> bool:
+    return sum(len(item.calls) - len(item.results) for item in run) == 0
 
 
 def _suits(result: Tool, call: Tool) -> bool:

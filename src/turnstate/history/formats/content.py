@@ -104,7 +104,10 @@ def call(name: Any, call_id: Any, arguments: Any, path: Path, **details: Any) ->
 def result(name: Any, call_id: Any, output: Any, path: Path, key: str, **details: Any) -> Part:
     """`output` is under `key` in the result at `path`. Only a list can hold pieces of content."""
     part = Part("tool_result", "", string(name), string(call_id), path=path, **details)
-    inner = pieces(output, (*path, key)) if isinstance(output, list | tuple) else []
+    if not isinstance(output, list | tuple):
+        part.text = as_text(output)
+        return part
+    inner = pieces(output, (*path, key))
     read = [_output_piece(*each) for each in inner]
     if any(read):
         part.media = tuple(each for each in read if each and each.medium)

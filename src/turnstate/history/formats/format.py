@@ -50,6 +50,9 @@ class Format(ABC):
     most_images: int | None = None
     most_documents: int | None = None
 
+    def __init__(self) -> None:
+        self.alone = frozenset({self.name})
+
     @abstractmethod
     def read(self, message: Message) -> Reading: ...
 
