@@ -11,6 +11,7 @@ import itertools
 import os
 import statistics
 import tempfile
+from functools import partial
 from pathlib import Path
 from time import perf_counter, process_time
 
@@ -141,19 +142,17 @@ async def trade():
 
 
 async def others():
-    """Each is judged by its own count of tokens, and timed on messages in its own form."""
+    """Each is judged by its own count of tokens."""
     os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
     import litellm
     from langchain_core import messages as lc
     from langchain_core.messages.utils import count_tokens_approximately
 
-    def langchain(messages, max_tokens):
-        objects = lc.convert_to_messages(
-            [{"content": "", **m, "id": str(n)} for n, m in enumerate(messages)]
-        )
+    def langchain(messages, max_tokens, convert=list):
+        given = convert([{"content": "", **m, "id": str(n)} for n, m in enumerate(messages)])
         options = {"strategy": "last", "include_system": True, "start_on": "human"}
         options |= {"end_on": ("human", "tool"), "token_counter": count_tokens_approximately}
-        return lambda n: lc.trim_messages(objects[:n], max_tokens=max_tokens, **options)
+        return lambda n: lc.trim_messages(given[:n], max_tokens=max_tokens, **options)
 
     def lite(messages, max_tokens):
         return lambda n: litellm.utils.trim_messages(messages[:n], "gpt-4o", max_tokens=max_tokens)
@@ -176,6 +175,11 @@ async def others():
         for name, make, size_of in (
             ("turnstate", None, estimate_tokens),
             ("LangChain", langchain, langchain_size),
+            (
+                "LangChain, its objects",
+                partial(langchain, convert=lc.convert_to_messages),
+                langchain_size,
+            ),
             ("LiteLLM", lite, lite_size),
         ):
             tally, spent = Tally(max_tokens), []
@@ -186,6 +190,7 @@ async def others():
                         tally.add(window)
                     continue
                 trim = make(messages, max_tokens)
+                trim(2)  # which may import or load something
                 for n in [n for n, m in enumerate(messages) if m["role"] == "assistant"]:
                     began = process_time()
                     window = trim(n)

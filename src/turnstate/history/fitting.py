@@ -177,10 +177,12 @@ class Fitting:
         return list(map(add, map(sub, self._total, self._sizes[block]), self._size(block, cut)))
 
     def _cut(self, block: Block, cut: Cut) -> None:
-        total = self._with(block, cut)
-        if self._weight(total) < self._weight(self._total):
-            self._total, self._sizes[block] = total, self._size(block, cut)
-            self.cuts[block.position] = cut
+        if self.cuts.get(block.position) == cut:
+            return
+        size = self._size(block, cut)
+        if self._weight(size) < self._weight(self._sizes[block]):
+            self._total = list(map(add, map(sub, self._total, self._sizes[block]), size))
+            self._sizes[block], self.cuts[block.position] = size, cut
 
     def _drop(self, blocks: list[Block]) -> None:
         for block in blocks:

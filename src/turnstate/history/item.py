@@ -63,10 +63,13 @@ class Item:
     thinks: bool = False
     only_thinks: bool = False
     uses_tools: bool = False
+    uses_server: bool = False
     follows: bool = False  # it goes on with something that an earlier step began
     signed: bool = False
     untidy: bool = False  # the rules for single messages must look at it
     in_force: str | None = None
+    output: int = 0  # the characters of its longest result
+    has_media: bool = False
     marks: int = 0
     images: int = 0
     documents: int = 0
@@ -102,7 +105,10 @@ def _note_parts(item: Item, reading: Reading, said: list[Part]) -> None:
     for n, part in enumerate(reading.parts):
         if part.kind in ("tool_call", "tool_result"):
             item.uses_tools = True
+            item.uses_server |= part.server
             item.follows |= part.nested
+            if part.kind == "tool_result":
+                item.output = max(item.output, len(part.text))
             tool = Tool(part.call_id, part.name, n, part.outcome == "running", item.format)
             if part.kind == "tool_call":
                 calls[part.server].append(tool)
@@ -110,9 +116,11 @@ def _note_parts(item: Item, reading: Reading, said: list[Part]) -> None:
                 calls[part.server].remove(own)
             else:
                 results[part.server].append(tool)
-        for medium in [each.medium for each in part.media or (part,) if each.medium]:
-            item.images += medium.kind == "image"
-            item.documents += medium.kind == "document"
+        for each in part.media or (part,):
+            if each.medium:
+                item.has_media = True
+                item.images += each.medium.kind == "image"
+                item.documents += each.medium.kind == "document"
     item.thinks = any(part.kind == "thinking" for part in said)
     item.only_thinks = item.kind == "model" and all(part.kind == "thinking" for part in said)
     item.signed = any(part.signed for part in said)

@@ -29,7 +29,9 @@ def shortened(items: Sequence[Item], cut: Cut) -> Sequence[Item]:
     """A message with signed thinking stays as it is, since the signature covers it."""
     made: list[Item] = []
     for item in items:
-        made += [item] if item.signed or item.kind == "system" else _shortened(item, cut)
+        may_shrink = item.output > cut.characters + _MARKER or item.has_media or item.uses_server
+        is_fixed = item.signed or item.kind == "system" or not (may_shrink or item.speaks)
+        made += [item] if is_fixed else _shortened(item, cut)
     if any(item.server_calls for item in made):
         return _without_lone_calls(items, made)
     return made
@@ -78,7 +80,7 @@ def _shortened(item: Item, cut: Cut) -> list[Item]:
             if text is not part.text:
                 is_bare = isinstance(found_at(message, part.path), str)
                 edits.append((part.path, text if is_bare else item.format.text_piece(text, "user")))
-    if any(part.server for part in reading.parts) and edits:
+    if item.uses_server and edits:
         # What they cite is gone, and the provider would look for it.
         cited = [p.path for p in reading.parts if p.citations and item.format.pairs_server_tools]
         edits += [((*path, "citations"), DROP) for path in cited if path[:1] == ("content",)]

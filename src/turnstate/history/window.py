@@ -245,7 +245,9 @@ class _Choice:
         items: Sequence[Item] = block.items
         if block.position < stale and any(map(_SIGNED, items)):
             items = tidying.without_thinking(items)
-        return self._translated(shortened(items, cut) if cut else items)
+        if cut:
+            items = shortened(items, cut)
+        return self._translated(items) if self.target else items
 
     def _translated(self, items: Sequence[Item]) -> Sequence[Item]:
         return translated(items, self.target, False) if self.target else items

@@ -17,6 +17,7 @@ _SHARED = {
 _SHARED_AS_PIECES = frozenset({"openai-chat", "anthropic"})
 _THINKING = ("reasoning_content", "reasoning", "reasoning_details")
 _KNOWN = {"role", "content", "name", "prefix", "provider_specific_fields", "cache_control"}
+_CALLING = {"role", "content", "tool_calls"}
 _AUDIO = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
 
 
@@ -62,6 +63,9 @@ class OpenAIChat(ProviderFormat):
             reading.fixes.append((("content",), as_text(output)))
 
     def _read_fields(self, reading: Reading, message: Message) -> None:
+        if message.keys() <= _CALLING and reading.role == "assistant":
+            self._read_calls(reading, message)
+            return
         parts = reading.parts
         thought = [
             Part("thinking", as_text(b.get("thinking")), path=path, signed=True)
