@@ -10,18 +10,21 @@ from turnstate.errors import (
     CorruptRecord,
     DuplicateTurn,
     EncryptionKeyError,
+    GiveUp,
     InvalidExport,
     InvalidStoredValue,
     LeaseLost,
     NoActiveRun,
     NoActiveTurn,
     ReadOnlyError,
+    StepError,
     StorageError,
     StoreNotFound,
     TurnBusy,
     TurnstateError,
     TurnStateSealedError,
     UnfinishedTurn,
+    Unreachable,
     UnsupportedValue,
     VersionUnavailable,
 )
@@ -46,9 +49,13 @@ from turnstate.state.turn_state import TurnState
 from turnstate.store import Store, open
 from turnstate.turn.branches import fork, parallel, race
 from turnstate.turn.history import Entry, History
+from turnstate.turn.orders import Incoming
 from turnstate.turn.runs import RunVar, isolated
 from turnstate.turn.snapshot import Snapshot
 from turnstate.turn.turn import Turn, current
+from turnstate.work.pending import Pending
+from turnstate.work.sending import Reply
+from turnstate.work.worker import Worker
 
 __all__ = [
     "AgentState",
@@ -68,7 +75,9 @@ __all__ = [
     "EncryptionKeyError",
     "Entry",
     "Erasure",
+    "GiveUp",
     "History",
+    "Incoming",
     "InvalidExport",
     "InvalidStoredValue",
     "InvokedContext",
@@ -78,12 +87,15 @@ __all__ = [
     "Marker",
     "NoActiveRun",
     "NoActiveTurn",
+    "Pending",
     "ReadOnlyError",
+    "Reply",
     "Restored",
     "RunVar",
     "Snapshot",
     "StatePropertyAccessor",
     "Stats",
+    "StepError",
     "StorageError",
     "Store",
     "StoreNotFound",
@@ -94,10 +106,12 @@ __all__ = [
     "TurnStateSealedError",
     "TurnstateError",
     "UnfinishedTurn",
+    "Unreachable",
     "UnsupportedValue",
     "UserState",
     "Version",
     "VersionUnavailable",
+    "Worker",
     "current",
     "fork",
     "generate_key",

@@ -96,3 +96,22 @@ class EncryptionKeyError(StorageError):
 
 class CommitUnknown(StorageError):
     """The database went away during a commit and stayed away."""
+
+
+class Unreachable(StorageError):
+    """The database stayed away, and nothing was written."""
+
+
+class StepError(TurnstateError):
+    """A step was used wrongly, or has run and its result could not be stored."""
+
+    @classmethod
+    def from_within(cls) -> "StepError":
+        return cls(
+            "A step's function cannot change its turn, since a replay would not do so again. "
+            "Return what it found, and store that after the step."
+        )
+
+
+class GiveUp(TurnstateError):
+    """Raise this in a worker's `handle` or `send` to park the work, with no further try."""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from datetime import datetime
 from functools import partial
 from typing import Any, Literal, NoReturn, Self, overload
 
@@ -22,6 +23,7 @@ from turnstate.engine.password import in_own_thread
 from turnstate.engine.settings import Settings
 from turnstate.errors import TurnStateSealedError
 from turnstate.format import layout
+from turnstate.format.agenda import accepting
 from turnstate.format.keyring import Keyring, Keys
 from turnstate.history.budget import require_count
 from turnstate.operate.annotate import annotate
@@ -39,11 +41,15 @@ from turnstate.operate.restore import Restored, restore
 from turnstate.operate.rewind import rewind
 from turnstate.operate.stats import Stats, stats
 from turnstate.state.turn_state import TurnState
+from turnstate.turn import orders
 from turnstate.turn.contexts import AsyncOnly, Blocking, ScopeContext, TurnContext
 from turnstate.turn.documents import Documents, Progress
 from turnstate.turn.snapshot import Snapshot, SyncSnapshot, read
 from turnstate.turn.transaction import Transaction
 from turnstate.turn.turn import BaseTurn, SyncTurn, Turn, asynchronous, failed_turns, open_turns
+from turnstate.work import posting
+from turnstate.work.pending import Pending, PendingKind, act, pending
+from turnstate.work.worker import Handle, Send, SyncWorker, Worker
 
 
 def open(
@@ -239,6 +245,68 @@ class Store(AsyncOnly):
         version = optional_version(if_version, "if_version")
         return await delete(self.documents, _name(conversation), version)
 
+    async def post(
+        self,
+        conversation: Id,
+        payload: Any,
+        *,
+        user: Id | None = None,
+        id: Id | None = None,
+        after: Seconds | None = None,
+        at: datetime | None = None,
+        key: Id | None = None,
+    ) -> bool:
+        """Accept a message for a worker; with `after` or `at`, a timer. It waits for no turn.
+
+        False, with no change, if this user has posted or committed this `id` there before.
+        """
+        order = orders.post(conversation, payload, optional_id(user, "user id"), id, after, at, key)
+        return await posting.post(self.documents, order)
+
+    async def answer(self, conversation: Id, question_id: Id, value: Any, *, by: Id) -> bool:
+        """True for the first answer to an open question by one who may give it."""
+        ids = checked_id(conversation, "conversation id"), checked_id(question_id, "question id")
+        return await posting.answer(self.documents, *ids, value, checked_id(by, "user id in by"))
+
+    def worker(
+        self,
+        handle: Handle | None = None,
+        *,
+        send: Send | None = None,
+        merge: Seconds | None = None,
+        interrupt: bool = False,
+        attempts: int = 10,
+        backoff: Seconds = 1,
+        timeout: Seconds = 900,
+        limit: int = 100,
+    ) -> Worker:
+        """Runs `handle(turn)` for what was posted, and `send(reply)` for what was committed.
+
+        With `merge`, a user's messages in a row share a turn once they pause for that long; with
+        `interrupt` too, their next one starts it over. What fails is tried again after `backoff`,
+        doubling, and parked after `attempts`. At most `limit` turns, and sends, run at once.
+        """
+        options = merge, interrupt, attempts, backoff, timeout, limit
+        return Worker(self.documents, handle, send, *options)
+
+    def pending(
+        self,
+        conversation: Id | None = None,
+        *,
+        kind: PendingKind | None = None,
+        parked: bool | None = None,
+    ) -> AsyncIterator[Pending]:
+        """Work that is not done yet, also while it is under way."""
+        return pending(self.documents, optional_id(conversation, "conversation id"), kind, parked)
+
+    async def retry(self, item: Pending) -> bool:
+        """Try parked or waiting work again now, from its first attempt. False if it is neither."""
+        return await act(self.documents, accepting.retry, item)
+
+    async def drop(self, item: Pending) -> bool:
+        """Remove pending work with its steps, and say whether it was still there."""
+        return await act(self.documents, accepting.drop, item)
+
     def log(self, conversation: Id, *, before: int | None = None) -> AsyncIterator[Version]:
         """What each commit did, the newest first; with `before`, only the versions below it."""
         before = optional_version(before, "before")
@@ -401,6 +469,55 @@ class SyncStore:
 
     def delete(self, conversation: Id, *, if_version: int | None = None) -> bool:
         return block(self.asynchronous.delete(conversation, if_version=if_version))
+
+    def post(
+        self,
+        conversation: Id,
+        payload: Any,
+        *,
+        user: Id | None = None,
+        id: Id | None = None,
+        after: Seconds | None = None,
+        at: datetime | None = None,
+        key: Id | None = None,
+    ) -> bool:
+        store = self.asynchronous
+        return block(
+            store.post(conversation, payload, user=user, id=id, after=after, at=at, key=key)
+        )
+
+    def answer(self, conversation: Id, question_id: Id, value: Any, *, by: Id) -> bool:
+        return block(self.asynchronous.answer(conversation, question_id, value, by=by))
+
+    def worker(
+        self,
+        handle: Handle | None = None,
+        *,
+        send: Send | None = None,
+        merge: Seconds | None = None,
+        interrupt: bool = False,
+        attempts: int = 10,
+        backoff: Seconds = 1,
+        timeout: Seconds = 900,
+        limit: int = 100,
+    ) -> SyncWorker:
+        options = merge, interrupt, attempts, backoff, timeout, limit
+        return Worker(self.asynchronous.documents, handle, send, *options).sync
+
+    def pending(
+        self,
+        conversation: Id | None = None,
+        *,
+        kind: PendingKind | None = None,
+        parked: bool | None = None,
+    ) -> Iterator[Pending]:
+        return iterate(self.asynchronous.pending(conversation, kind=kind, parked=parked))
+
+    def retry(self, item: Pending) -> bool:
+        return block(self.asynchronous.retry(item))
+
+    def drop(self, item: Pending) -> bool:
+        return block(self.asynchronous.drop(item))
 
     def log(self, conversation: Id, *, before: int | None = None) -> Iterator[SyncVersion]:
         return map(SyncVersion, iterate(self.asynchronous.log(conversation, before=before)))

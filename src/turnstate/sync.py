@@ -10,12 +10,14 @@ from turnstate.turn import branches, deadlocks
 from turnstate.turn.snapshot import SyncSnapshot
 from turnstate.turn.turn import SyncTurn
 from turnstate.turn.turn import current as current_turn
+from turnstate.work.worker import SyncWorker
 
 __all__ = [
     "SyncSnapshot",
     "SyncStore",
     "SyncTurn",
     "SyncVersion",
+    "SyncWorker",
     "block",
     "current",
     "fork",

@@ -195,6 +195,18 @@ class Backend(ABC):
         """
         return None
 
+    async def ring(self, namespace: bytes) -> None:  # noqa: B027 (optional)
+        """End the `listen` of other backends on this namespace. It need not be reliable."""
+
+    async def listen(self, namespace: bytes, seconds: float) -> bool:
+        """Pause idle workers for up to `seconds`, and say whether they should look for work.
+
+        They should if another backend has rung since the last call began, or may have. Unlike
+        the other calls it can be cancelled. Without a bell, they look ten times a second.
+        """
+        await asyncio.sleep(min(seconds, 0.1))
+        return True
+
     async def confirm(self, namespace: bytes) -> None:  # noqa: B027 (optional)
         """Wait until all that was read so far is as durable as a commit would be.
 

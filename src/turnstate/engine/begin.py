@@ -18,6 +18,8 @@ class Begun(NamedTuple):
     committer: Committer
     earlier: Commit | None
     """The last commit of this turn id."""
+    has_item: bool
+    """Whether the conversation's inbox has a message, steps or a save under this turn id."""
 
 
 async def begin(
@@ -35,20 +37,23 @@ async def begin(
     def loads() -> list[Load]:  # anew for each try, since the turn ahead may have committed
         refreshes[:] = [database.refresh(namespace, name) for name in names]
         first, *others = map(Refresh.load, refreshes)
-        return [
-            first if id_key is None else Load(first.name, first.spans, (id_key,), first.known),
-            *others,
-        ]
+        if id_key is None:
+            return [first, *others]
+        inbox = Load(layout.INBOX + first.name[1:], (), (layout.BY_ID + id_key[1:],))
+        return [Load(first.name, first.spans, (id_key,), first.known), *others, inbox]
 
-    documents = await engine.leases.take(hold, loads)
+    documents, has_item = await engine.leases.take(hold, loads), False
+    if id_key is not None:
+        engine.agendas.notice(namespace, layout.INBOX + names[0][1:], inbox := documents.pop())
+        has_item = inbox is not None and bool(inbox.cells)
     views = await database.refreshed(namespace, refreshes, documents)
-    committer = Committer(database, engine.leases, hold, conversation, views)
+    committer = Committer(engine, hold, conversation, views)
     if id_key is None or documents[0] is None or id_key not in documents[0].cells:
-        return Begun(committer, None)
+        return Begun(committer, None, has_item)
     view = views[0]
     version = view.envelope.unpack(id_key, documents[0].cells[id_key])[0]
     await database.confirm(namespace)
     [found] = await database.read(namespace, [Load(view.name, keys=[layout.commit_key(version)])])
     if found is None or not is_same_version(found.stamp, view.stamp):
         raise lease_lost(view.name)
-    return Begun(committer, view.envelope.commit(found.cells, version))
+    return Begun(committer, view.envelope.commit(found.cells, version), has_item)

@@ -6,14 +6,16 @@ import random
 import time
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from turnstate.backends.contract import Busy, Load, Outcome
-from turnstate.engine.database import Database
-from turnstate.engine.leases import Hold, Leases
+from turnstate.engine.agendas import Drafted
+from turnstate.engine.leases import Hold
 from turnstate.engine.sending import has_commit, has_receipt, lease_lost, send
+from turnstate.engine.thread import Engine
 from turnstate.errors import CommitUnknown, ConflictError, StorageError
 from turnstate.format import layout, meta
+from turnstate.format.agenda.agenda import Edit
 from turnstate.format.cells import Cells, Changes
 from turnstate.format.draft import Draft
 from turnstate.format.forgetting import Forgetting
@@ -46,6 +48,11 @@ class Plan(NamedTuple):
     """Positions of messages to remove for good, with all removed before and the old versions."""
     bylines: Sequence[Byline] = ()
     meta: Delta | None = None
+    edits: Mapping[bytes, Sequence[Edit]] = {}
+    """For each agenda."""
+    orders: int = 0
+    """How many of the turn's own orders those are."""
+    merged: Sequence[str] = ()
 
 
 class Unmerged(NamedTuple):
@@ -67,13 +74,13 @@ class Committer:
 
     def __init__(
         self,
-        database: Database,
-        leases: Leases,
+        engine: Engine,
         hold: Hold,
         conversation: bytes | None,
         views: Sequence[View],
     ) -> None:
-        self._database, self._leases, self._hold = database, leases, hold
+        self._database, self._leases, self._agendas = engine.database, engine.leases, engine.agendas
+        self._hold = hold
         self._lease, self._conversation = hold.lease, conversation
         self.views = {view.name: view for view in views}
         self._began = self.views[conversation].head if conversation else Head()
@@ -98,7 +105,8 @@ class Committer:
         scopes = (*plan.deltas, *plan.emptied)
         async with self._hold.lock:
             try:
-                if unheld := {at.document for at in scopes}.difference(self._lease.names):
+                names = {*plan.edits, *[at.document for at in scopes]}
+                if unheld := names.difference(self._lease.names):
                     await self._start_merging(sorted(unheld))
                 answer = await self._commit(plan, scopes)
             except BaseException:
@@ -120,18 +128,22 @@ class Committer:
             await self._leases.release(self._hold)
         return answer
 
+    async def aside(self, name: bytes, edit: Edit) -> Any:
+        """Edit an agenda now, under the lease, and commit nothing else."""
+        return (await self._agendas.edit(self._lease, name, edit, regain=self._regain)).result
+
     async def _start_merging(self, names: Sequence[bytes]) -> None:
-        """One at a time within the process, or all but one would have to try again."""
         if self._giving_way is not None:
             self._giving_way.cancel()
         if self._merging:
             return
         database, namespace = self._database, self._lease.namespace
         for name in names:
-            lock = database.merging.setdefault((namespace, name), asyncio.Lock())
+            lock = database.merge_lock(namespace, name)
             await lock.acquire()
             self._merging = [*self._merging, lock]
-            self.views[name] = database.cache.get(namespace, name) or self.views[name]
+            if name in self.views:
+                self.views[name] = database.cache.get(namespace, name) or self.views[name]
 
     def _give_way(self) -> None:
         self._patience *= 2
@@ -162,7 +174,7 @@ class Committer:
                 stored = self._merged(plan)
             except ConflictError:
                 if reload:
-                    await self._require_lease()  # the clash may be with whoever took over
+                    await self.require_lease()  # the clash may be with whoever took over
                     raise
                 reload = True  # the cached view that it clashed with may be the older one
                 continue
@@ -179,9 +191,16 @@ class Committer:
                     draft.note_wipe(self._began)
                     self._forgotten.update(raw for n, raw in lost.items() if n >= self._began.end)
                 self._record(plan, drafts[self._conversation], changed)
-            if await self._send(drafts, stamp, release=plan.final):
+            work = (
+                await self._agendas.draft_all(lease.namespace, plan.edits, stamp, fresh=tries > 0)
+                if plan.edits
+                else []
+            )
+            if await self._send(drafts, work, stamp, release=plan.final):
                 return stored
             if tries:
+                for drafted in work:
+                    await self._agendas.refused(lease.namespace, drafted)
                 await asyncio.sleep(random.uniform(0, min(0.001 * tries, 0.02)))
                 await self._require_conversation()
             tries, reload = tries + 1, True
@@ -234,13 +253,18 @@ class Committer:
             finished=plan.final,
             result=result,
             bylines=plan.bylines,
+            merged=plan.merged,
             authored=[s for per, s, _ in changed if per == "conversation" and s in self.authored],
         )
 
-    async def _send(self, drafts: Mapping[bytes, Draft], stamp: bytes, *, release: bool) -> bool:
+    async def _send(
+        self, drafts: Mapping[bytes, Draft], work: Sequence[Drafted], stamp: bytes, *, release: bool
+    ) -> bool:
         """False if a document has changed since its view."""
         database, lease = self._database, self._lease
         writes = list(map(Draft.write, drafts.values()))
+        if work:
+            writes += [drafted.write for drafted in work]
         if release:
             await self._leases.hand_over(self._hold)
         # A user's or a shared document outlives the conversation, and sorts after it.
@@ -254,6 +278,8 @@ class Committer:
             for name, draft in drafts.items():
                 self.views[name] = view = draft.committed()
                 database.cache.put(lease.namespace, view)
+            for drafted in work:
+                self._agendas.written(lease.namespace, drafted)
             if release:
                 self._leases.forget(self._hold)
         return outcome is Outcome.DONE
@@ -264,7 +290,7 @@ class Committer:
         A lease does not wait for the disk. That is harmless if nobody has written since.
         """
         database, lease = self._database, self._lease
-        if time.monotonic() - self._hold.granted >= lease.seconds:
+        if not self._hold.asked or time.monotonic() - self._hold.granted >= lease.seconds:
             return False
         loads = [Load(name) for name in lease.names]
         found = await database.call(lambda: database.backend.begin(lease, loads))
@@ -276,7 +302,7 @@ class Committer:
         await database.call(lambda: database.backend.release(lease))
         return False
 
-    async def _require_lease(self) -> None:
+    async def require_lease(self) -> None:
         database, lease = self._database, self._lease
         outcome = await database.call(lambda: database.backend.commit(lease, [], release=False))
         if outcome is Outcome.LEASE_LOST:

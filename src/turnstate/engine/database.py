@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 from turnstate.backends.contract import Backend, Disconnected, Document, Load
 from turnstate.engine.cache import Cache
 from turnstate.engine.settings import Settings
-from turnstate.errors import StorageError
+from turnstate.errors import Unreachable
 from turnstate.format import layout, versions
 from turnstate.format.envelope import Envelope
 from turnstate.format.meta import is_same_version
@@ -38,7 +38,9 @@ class Database:
         self.cache = Cache()
         self.confirmed: set[bytes] = set()
         """The namespaces for which this store is known to have the right key, or to need none."""
-        self.merging: WeakValueDictionary[tuple[bytes, bytes], asyncio.Lock] = WeakValueDictionary()
+        self._merging: WeakValueDictionary[tuple[bytes, bytes], asyncio.Lock] = (
+            WeakValueDictionary()
+        )
         self._connected = False
         self._connecting: asyncio.Task[None] | None = None
         self._gave_up: tuple[float, str] | None = None
@@ -65,10 +67,15 @@ class Database:
                 self._gave_up = None
                 return answer
 
+    def merge_lock(self, namespace: bytes, name: bytes) -> asyncio.Lock:
+        """Those that write a document without holding it go one at a time within the process, or
+        all but one would have to try again."""
+        return self._merging.setdefault((namespace, name), asyncio.Lock())
+
     def fail_if_given_up(self, since: float) -> None:
         """Spares a queue of turns from each waiting out the same outage, one after another."""
         if self._gave_up is not None and self._gave_up[0] > since:
-            raise StorageError(self._gave_up[1])
+            raise Unreachable(self._gave_up[1])
 
     async def _connect(self) -> None:
         if self._connecting is None or self._connecting.done():

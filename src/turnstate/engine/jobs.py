@@ -119,11 +119,11 @@ async def settle(result: T | Awaitable[T]) -> T:
     if not inspect.isawaitable(result):
         return result
 
-    value: T = _run_on_loop(result) if is_blocking() else await result
+    value: T = run_on_loop(result) if is_blocking() else await result
     return value
 
 
-def _run_on_loop(call: Awaitable[T]) -> T:
+def run_on_loop(call: Awaitable[T]) -> T:
     """Await `call` in another thread. Ctrl-C here cancels it, and waits for its clean-up."""
     given_up: Future[None] = Future()
 

@@ -19,6 +19,13 @@ _REMEMBERED = 10_000
 _SAMPLED = 100  # a document that is damaged, or still being copied, says nothing about the key
 
 
+async def require(database: Database, namespace: bytes) -> None:
+    """`confirm`, for a write that has no hold to read the check with."""
+    if namespace not in database.confirmed:
+        [found] = await database.read(namespace, [LOAD])
+        await confirm(database, namespace, found)
+
+
 async def confirm(database: Database, namespace: bytes, found: Document | None) -> None:
     """Raise `EncryptionKeyError` unless the store may write here. `found` answers `LOAD`."""
     while found is None and database.encrypts:

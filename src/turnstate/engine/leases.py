@@ -34,7 +34,8 @@ class Hold(Ticket):
     leaving = is_in_generator = False
     asked = False
     """Whether the database may have a lease or a reservation with this token."""
-    granted = renewed = 0.0
+    granted = renewed = certain_until = 0.0
+    """Until the last of these, the lease cannot have lapsed."""
     placed: asyncio.Future[None] | None = None
     """Done once the database knows that it waits."""
 
@@ -47,8 +48,10 @@ class Hold(Ticket):
         """`Leases.take` gives it a token. Drawing that lets go of the GIL."""
         self.wait, self.arrived = wait, time.monotonic()
         self._owner = None if owner is None else weakref.ref(owner)
+        self.steps: set[str] = set()
+        """Those under way. A release waits a while for them, so that they are still recorded."""
         self.lock = asyncio.Lock()
-        """Keeps this hold's steps on the engine from overlapping."""
+        """Keeps this hold's calls on the engine from overlapping."""
 
     def is_abandoned(self) -> bool:
         return self._owner is not None and self._owner() is None
@@ -87,6 +90,7 @@ class Leases:
             if isinstance(documents, Busy):
                 documents = await self._wait_for_lease(hold, loads, documents)
             hold.granted = hold.renewed = time.monotonic()
+            hold.certain_until = hold.granted + hold.lease.seconds / 2
             self._renewing.add(hold)
             return documents
 
@@ -151,6 +155,9 @@ class Leases:
         hold.leaving = True
         if hold.called is not None:
             self._arrivals.leave(hold)
+        deadline = time.monotonic() + hold.lease.seconds
+        while hold.steps and hold.asked and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)
         async with hold.lock:
             self._renewing.discard(hold)
             try:
@@ -186,13 +193,16 @@ class Leases:
                     self._arrivals.leave(hold)
                 elif now - hold.renewed >= interval / 2:
                     hold.renewed = now
-                    due.append(hold.lease)
+                    due.append(hold)
             for start in range(0, len(due), _RENEWALS_AT_ONCE):
                 await self._renew(due[start : start + _RENEWALS_AT_ONCE])
 
-    async def _renew(self, leases: Sequence[Lease]) -> None:
+    async def _renew(self, holds: Sequence[Hold]) -> None:
         try:
-            await self._database.call(partial(self._backend.renew, leases))
+            await self._database.call(partial(self._backend.renew, [hold.lease for hold in holds]))
+            for hold in holds:
+                if time.monotonic() < hold.certain_until:
+                    hold.certain_until = hold.renewed + hold.lease.seconds
         except StorageError:
             pass  # the turns say so themselves, if it lasts
         except Exception:

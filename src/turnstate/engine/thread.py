@@ -17,12 +17,13 @@ from functools import partial
 from typing import Any, TypeVar
 
 from turnstate.backends.contract import Backend, Disconnected
+from turnstate.engine.agendas import Agendas
 from turnstate.engine.database import Database
 from turnstate.engine.expiry import keep_sweeping
 from turnstate.engine.jobs import Job, Mailbox
 from turnstate.engine.leases import RELEASE_SECONDS, Hold, Leases
 from turnstate.engine.settings import Settings
-from turnstate.errors import StorageError
+from turnstate.errors import StorageError, Unreachable
 
 T = TypeVar("T")
 
@@ -38,6 +39,7 @@ class Engine:
             )
         self.database = Database(backend, settings)
         self.leases = Leases(self.database)
+        self.agendas = Agendas(self.database)
         self.inherited = False
         """True in a forked child, where the thread is gone and the connections are the parent's."""
         self.stopped: Job[None] = Job()
@@ -101,7 +103,7 @@ class Engine:
         try:
             value = await work(self)
         except Disconnected as error:
-            failure = StorageError(f"{error} Nothing was written; try again later.")
+            failure = Unreachable(f"{error} Nothing was written; try again later.")
         except BaseException as error:
             failure = error
         job.resolve(value, failure, self._loop if len(self._jobs) > 1 else None)
@@ -127,6 +129,7 @@ class Engine:
             self.stopped.resolve()
 
     async def _shut_down(self) -> None:
+        await self.agendas.bell.close()
         for chore in self._chores:
             chore.cancel()
         await asyncio.gather(*self._chores, return_exceptions=True)

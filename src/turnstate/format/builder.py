@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 
 from turnstate.backends.contract import Write
 from turnstate.format import chunks, kinds, layout
+from turnstate.format.agenda import carrying
 from turnstate.format.envelope import Envelope
 from turnstate.format.parts import Cell, Fingerprint, Message, Opening, Part, Step
 from turnstate.format.records import Head, Undo, new_stamp
@@ -33,6 +34,7 @@ class Builder:
         }
         self._eager = self._end = self._number = self._chunk_bytes = 0
         self._chunk: list[bytes] = []
+        self._items: list[bytes] = []
 
     async def fill(self, parts: AsyncIterator[Part]) -> bool:
         """Take parts until they end, which is true, or until a conversation is due a write."""
@@ -56,7 +58,10 @@ class Builder:
         return True
 
     def _cell(self, cell: Cell) -> None:
-        if cell.before:
+        if self.opening.name[:1] in layout.AGENDAS:
+            self._items.append(cell.raw or b"")
+            self.weight += len(self._items[-1]) + _CELL_BYTES
+        elif cell.before:
             self._undo[cell.before][cell.key] = cell.raw
         elif cell.raw is not None:
             if cell.key[:1] in layout.EAGER:
@@ -71,9 +76,8 @@ class Builder:
         self._number, self._end = commit.start, commit.end
         self._created = self._created or commit.time
         self._record(layout.commit_key(version), commit)
-        if commit.turn_id is not None:
-            key = layout.turn_id_key(commit.user, commit.turn_id)
-            self._record(key, (version, commit.finished))
+        for turn_id in commit.turn_ids():
+            self._record(layout.turn_id_key(commit.user, turn_id), (version, commit.finished))
         if commit.user is not None:
             self._tags.add(commit.user.encode())
             self._authors.add(layout.digest(commit.user))
@@ -104,6 +108,8 @@ class Builder:
         return write
 
     def published(self) -> Write:
+        if self._items:
+            return carrying.written(self._envelope, self._items)
         _, version, oldest, updated, expires, _, meta = self.opening
         # Erasure would not find what is left by a user who has no turn here.
         meta = {key: each for key, each in meta.items() if each[1] in self._authors}

@@ -117,6 +117,7 @@ class Draft:
         rewound_to: int | None = None,
         authored: Sequence[str] = (),
         bylines: Sequence[Byline] = (),
+        merged: Sequence[str] = (),
     ) -> None:
         """Make this a version of a conversation."""
         before, version, start = self.before, self._version, self.before.head.end
@@ -130,11 +131,11 @@ class Draft:
         bylines = with_details(bylines, self._appended)
         effects = changed, removed, self._size + len(result or b""), rewound_to, authored, bylines
         commit = Commit(
-            self._stamp, time, user, turn_id, finished, result, start, self._end, *effects
+            self._stamp, time, user, turn_id, finished, result, start, self._end, *effects, merged
         )
         self._record(layout.commit_key(version), commit)
-        if turn_id is not None:
-            self._record(layout.turn_id_key(user, turn_id), (version, finished))
+        for each in commit.turn_ids():
+            self._record(layout.turn_id_key(user, each), (version, finished))
         if user is not None and (digest := layout.digest(user)) != self._tagged:
             self._tagged = digest
             self._tag.append(user.encode())
@@ -151,7 +152,7 @@ class Draft:
         receipts = (before.head.receipts + stamp[:RECEIPT_BYTES])[-RECEIPTS * RECEIPT_BYTES :]
         after.stamp, after.updated = stamp, self._updated
         counts = self._version, self._end, self._epoch, self._floor, after.eager_count()
-        rest = *self._journal(), self._wiped, self.created, self.meta
+        rest = *self._journal(), self._wiped, self.created, self.meta, 0
         after.head = Head._make((*counts, self._tagged, receipts, FORMAT, *rest))
         header = self._envelope.pack(b"", after.head), self._updated, self._expires
         return Write(before.name, before.stamp, stamp, *header, self._put, self._remove, self._tag)

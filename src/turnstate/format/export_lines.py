@@ -113,6 +113,8 @@ def _step(step: Step) -> dict[str, Any]:
         record["authored"] = commit.authored
     if commit.bylines:
         record["bylines"] = list(map(_byline, commit.bylines))
+    if commit.merged:
+        record["merged"] = list(commit.merged)
     if commit.rewound_to is not None:
         record["rewound_to"] = commit.rewound_to
     return record if commit.result is None else record | _field("result", commit.result)

@@ -165,10 +165,17 @@ class Record(Fields):
             removed=self.get("removed", int),
             size=self.get("size", int),
             rewound_to=self.optional("rewound_to", int),
+            merged=[checked_id(each, "turn id") for each in self._texts("merged")],
             authored=_checked_scopes(self.optional("authored", list) or []),
         )
         bylines = _checked_bylines(self.optional("bylines", list) or [], commit)
         return Step(self.get("version", int), commit._replace(bylines=bylines))
+
+    def _texts(self, name: str) -> list[str]:
+        texts = self.fields.get(name, [])
+        if type(texts) is not list or not all(type(each) is str for each in texts):
+            raise ValueError(f"Its {name!r} must be a list of strings.")
+        return texts
 
     def message(self) -> Message:
         raw = self._raw("value")

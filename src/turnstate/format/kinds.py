@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from turnstate.backends.contract import Span
 from turnstate.format import layout, records
 from turnstate.format.codec import decode, decode_many, split_version
+from turnstate.format.item import Item
 from turnstate.format.layout import CONVERSATION, SHARED, USER
 from turnstate.format.ranges import read_ranges
 from turnstate.format.records import Commit
@@ -26,7 +27,10 @@ DOCUMENTS = {
     CONVERSATION: DocumentKind("conversation", "conversation", "conversations"),
     USER: DocumentKind("user", "user", "users"),
     SHARED: DocumentKind("shared", "shared scope", "shared_scopes"),
+    layout.INBOX: DocumentKind("inbox", "the inbox of conversation", "inboxes"),
+    layout.OUTBOX: DocumentKind("outbox", "the outbox of conversation", "outboxes"),
 }
+_WITH_STATE = (CONVERSATION, USER, SHARED)
 
 
 class Kind(NamedTuple):
@@ -34,7 +38,7 @@ class Kind(NamedTuple):
     """Names one record in an error, with its `{name}` or `{number}`."""
     parse: Callable[[bytes], Any]
     """Decodes all of a payload, and raises if it is no such record."""
-    counted_as: Literal["history", "state", "version"]
+    counted_as: Literal["history", "state", "version", "work"]
     documents: Collection[bytes] = (CONVERSATION,)
     line: str | None = None
     """Its `type` in an export. These are named values, which copies and exports carry one by
@@ -69,17 +73,44 @@ def _undo(payload: bytes) -> tuple[int, list[Any]]:
     return version, [_value(raw) for raw in undone.values() if raw]
 
 
+def _item(payload: bytes) -> Item:
+    item = Item.of(records.unpack(payload))
+    _body(item.body)
+    return item
+
+
+def _body(packed: bytes | None) -> list[Any]:
+    return [decode(raw) for raw in records.unpack(packed)[:2] if raw is not None] if packed else []
+
+
+def _step(payload: bytes) -> Any:
+    _, _, result, *_ = records.unpack(payload)
+    return result and _value(result)
+
+
+def _work(noun: str, parse: Callable[[bytes], Any], line: str | None = None) -> Kind:
+    return Kind(noun, parse, "work", layout.AGENDAS, line)
+
+
 def _turn_id_keys(commit: Commit) -> Iterable[bytes]:
-    return () if commit.turn_id is None else [layout.turn_id_key(commit.user, commit.turn_id)]
+    return [layout.turn_id_key(commit.user, turn_id) for turn_id in commit.turn_ids()]
 
 
 KINDS = {
-    layout.STATE: Kind("The key {name!r}", _value, "state", DOCUMENTS, line="state"),
+    layout.STATE: Kind("The key {name!r}", _value, "state", _WITH_STATE, line="state"),
     layout.NOTES: Kind("A note on the history", _value, "history", line="note"),
     layout.GAPS: Kind("The list of removed messages", read_ranges, "history", line="gaps"),
+    # An export has each item as one value, with its payload and steps: see `agenda.carrying`.
+    layout.QUEUE: _work("A queued item", _item, line="work"),
+    layout.SCHEDULE: _work("A scheduled item", _item),
+    layout.SHELF: _work("A shelved item", _item),
+    layout.BY_ID: _work("The entry for an id", lambda payload: b"" + records.unpack(payload)),
+    layout.BY_KEY: _work("The entry for a key", lambda payload: b"" + records.unpack(payload)),
+    layout.BODY: _work("A payload", lambda payload: _body(records.unpack(payload))),
+    layout.STEP: _work("The record of a step", _step),
     layout.COMMIT: Kind("The record of version {number}", _commit, "version"),
     layout.TURN_ID: Kind("The record of a turn id", _pair, "version", of_commit=_turn_id_keys),
-    layout.JOURNAL: Kind("A page of the journal", _pair, "version", DOCUMENTS),
+    layout.JOURNAL: Kind("A page of the journal", _pair, "version", _WITH_STATE),
     layout.MESSAGES: Kind(
         "The chunk that ends at message {number}",
         lambda payload: decode_many(records.unpack(payload)),

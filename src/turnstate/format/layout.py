@@ -9,6 +9,9 @@ from turnstate.backends.contract import Document, Span
 # The first byte of a document's name.
 CONVERSATION, USER, SHARED = b"c", b"u", b"s"
 
+# A conversation's two agendas of pending work.
+INBOX, OUTBOX = AGENDAS = b"w", b"o"
+
 # The whole name of the document that marks a namespace as encrypted.
 KEY_CHECK = b"k"
 
@@ -24,6 +27,9 @@ COMMIT, TURN_ID, JOURNAL, MESSAGES = b"c", b"i", b"j", b"m"
 SCOPE, MEMBER, UNDO = b"s", b"t", b"u"
 EAGER = (STATE, NOTES, GAPS)
 EAGER_SPAN = Span(b"A", b"D")
+
+# In an agenda: its items, by what they wait for; two indexes; long payloads; and steps.
+QUEUE, SCHEDULE, SHELF, BY_ID, BY_KEY, BODY, STEP = b"D", b"E", b"F", b"G", b"H", b"I", b"J"
 
 # Under GAPS. What a version removed can come back; what was erased cannot.
 REMOVED, ERASED = "removed", "erased"
@@ -73,6 +79,14 @@ def main_scopes(conversation: str, user: str | None) -> list[Address]:
 
 def conversation_name(conversation: str) -> bytes:
     return CONVERSATION + conversation.encode()
+
+
+def inbox_name(conversation: str) -> bytes:
+    return INBOX + conversation.encode()
+
+
+def outbox_name(conversation: str) -> bytes:
+    return OUTBOX + conversation.encode()
 
 
 def user_name(user: str) -> bytes:

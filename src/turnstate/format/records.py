@@ -73,6 +73,8 @@ class Head(NamedTuple):
     created: int = 0
     """When a conversation began. Zero leaves that to its first commit."""
     meta: Meta = NO_META
+    lasts: int = 0
+    """In an agenda, the latest time at which one of its shelved items expires."""
 
     @property
     def oldest(self) -> int:
@@ -131,6 +133,11 @@ class Commit(NamedTuple):
     """The scopes that it changed as ones whose keys go with their authors."""
     bylines: Sequence[Byline] = ()
     """In order. Most messages have none."""
+    merged: Sequence[str] = ()
+    """The ids of the further messages that its turn was for."""
+
+    def turn_ids(self) -> list[str]:
+        return [] if self.turn_id is None else [self.turn_id, *self.merged]
 
     @classmethod
     def of(cls, fields: list[Any]) -> "Commit":

@@ -101,7 +101,9 @@ def _commits(
         if commit.user == user:
             remove.update(key for kind in kinds.KINDS.values() for key in kind.of_commit(commit))
             shared = [each for each in commit.changed if each[0] in ("conversation", "namespace")]
-            blank = commit._replace(user=None, turn_id=None, result=None, changed=shared, size=0)
+            blank = commit._replace(
+                user=None, turn_id=None, merged=(), result=None, changed=shared, size=0
+            )
             whole = Ranges([(commit.start, commit.end)])
             records[layout.commit_key(version)] = without_details(blank, whole)
         elif commit.bylines:

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol, Self
 
-from turnstate.errors import BranchError, ReadOnlyError
+from turnstate.errors import BranchError, ReadOnlyError, StepError
 from turnstate.format.details import Detailed
 from turnstate.history import landmarks
 from turnstate.history.item import items_of
@@ -19,7 +19,7 @@ from turnstate.history.notes import (
     after_removal,
 )
 
-Role = Literal["turn", "branch", "snapshot"]
+Role = Literal["turn", "branch", "step", "snapshot"]
 
 
 class Credit(NamedTuple):
@@ -149,6 +149,8 @@ class Timeline:
             raise refused_in_branch(what)
 
     def _require_writable(self) -> None:
+        if self._role == "step":
+            raise StepError.from_within()
         if self._role == "snapshot":
             raise ReadOnlyError("A snapshot's history cannot be changed. Open a turn to write.")
 
@@ -177,8 +179,8 @@ class Timeline:
             self._loud.clear()
             self.set_note(LANDMARKS, None, quiet=True)  # it lacks what was added meanwhile
 
-    def branch(self) -> "Timeline":
-        branch = Timeline(self._stored, self.notes(), self._lock, "branch")
+    def branch(self, role: Role = "branch") -> "Timeline":
+        branch = Timeline(self._stored, self.notes(), self._lock, role)
         branch._kept, branch._added, branch._shortest = self._kept, self._added.copy(), len(self)
         return branch
 

@@ -3,11 +3,14 @@
 import contextlib
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 from turnstate.backends.contract import Document
 from turnstate.errors import CorruptRecord, EncryptionKeyError
 from turnstate.format import kinds, layout, meta
+from turnstate.format import kinds
+from turnstate.format.item import Item
 from turnstate.format.layout import ERASED_KEY
 from turnstate.format.ranges import Ranges
 from turnstate.format.records import Head
@@ -62,6 +65,8 @@ class _Inspection:
         self._erased: Ranges | None = Ranges()
         self._version = self._number = 0
         self._undone: set[int] = set()
+        self._links: set[bytes] = set()
+        """The cells of an agenda that its other cells lead to."""
         self._turn_ids: dict[bytes, int] = {}
         self._uncounted: Counter[bytes] = Counter()
         """The keys of each further or member scope whose count has yet to come."""
@@ -82,6 +87,7 @@ class _Inspection:
                     for key, stored in page.cells.items():
                         self._cell(key, stored)
                     await self._find_turn_ids(page)
+                    await self._find_links(page)
                     for damage in self._drain():
                         yield damage
                 self._finish()
@@ -130,8 +136,14 @@ class _Inspection:
         if first == layout.COMMIT:
             self._reach_version(number)
         record = self._read(key, stored, self._parse)
-        if first == layout.COMMIT and record and record.turn_id is not None:
-            self._turn_ids[layout.turn_id_key(record.user, record.turn_id)] = number
+        if first == layout.COMMIT and record:
+            for turn_id in record.turn_ids():
+                self._turn_ids[layout.turn_id_key(record.user, turn_id)] = number
+        elif isinstance(record, Item):
+            long_body = [layout.BODY + record.identity] * (record.body is None)
+            self._links.update([*record.entries(), *record.step_keys(), *long_body])
+        elif first in (layout.BY_ID, layout.BY_KEY) and record:
+            self._links.add(record)
         elif first == layout.MESSAGES:
             if record is not None:
                 self._reach_message(number - len(record))
@@ -165,6 +177,13 @@ class _Inspection:
             for key, version in wanted.items():
                 if key not in found.cells and self._head is not None:
                     self._report(key, f"is missing, for version {version}")
+
+    async def _find_links(self, page: Document) -> None:
+        wanted, self._links = sorted(self._links.difference(page.cells)), set()
+        found = await self._documents.read(self._name, keys=wanted) if wanted else None
+        if found is not None and found.stamp == page.stamp:
+            for key in filterfalse(found.cells.__contains__, wanted):
+                self._report(key, "is missing")
 
     def _reach_version(self, version: int) -> None:
         if self._head is not None and (lost := version - self._version - 1) > 0:

@@ -2,13 +2,16 @@
 
 from turnstate.backends.contract import Load
 from turnstate.errors import ConflictError
+from turnstate.format import layout
 from turnstate.format.kinds import describe
 from turnstate.turn.documents import Documents
 
 
 async def delete(documents: Documents, name: bytes, if_version: int | None = None) -> bool:
-    async with documents.holding([name], [Load(name)]) as held:
-        [document] = held.documents
+    """A conversation takes its pending work along."""
+    agendas = [kind + name[1:] for kind in layout.AGENDAS if name[:1] == layout.CONVERSATION]
+    async with documents.holding([name], list(map(Load, [name, *agendas]))) as held:
+        document = held.documents[0]
         if if_version is not None:
             version = documents.head(document).version if document else 0
             if version != if_version:
@@ -16,5 +19,5 @@ async def delete(documents: Documents, name: bytes, if_version: int | None = Non
                     f"{describe(name)} is at version {version}, not {if_version}, so it was not "
                     "deleted. Read it again."
                 )
-        await held.delete(name, document.stamp if document else b"")
-    return document is not None
+        await held.delete()
+    return any(held.documents)

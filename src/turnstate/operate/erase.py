@@ -14,6 +14,7 @@ from turnstate.format.meta import is_same_version
 from turnstate.history.notes import after_removal
 from turnstate.operate.authors import has_unknown_speaker
 from turnstate.operate.delete import delete
+from turnstate.operate.erase_work import erase_work
 from turnstate.turn.documents import COMMITS, Changed, Documents
 from turnstate.turn.held import Held
 
@@ -38,6 +39,8 @@ class Erasure:
     """Likewise, as (conversation, scope name), in the conversations that stay."""
     unattributed: list[str] = field(default_factory=list)
     """Those of `redacted` in which a turn with no user stored a person's words. These stay."""
+    pending: int = 0
+    """How many of their messages, timers, questions and replies had yet to be done."""
     bytes_remain: bool = False
     """Whether erased bytes are still in the database's files, until a long reader lets go."""
 
@@ -82,11 +85,21 @@ class _Eraser:
 
     async def _round(self) -> None:
         documents = self._documents
-        async for names in documents.names(self._user):
-            for name in names:
-                if name not in self._damaged:
-                    await self._conversation(name)
+        # Their work goes first, so that no worker makes a turn or a reply of it behind the scan.
+        for kind in (layout.INBOX, layout.OUTBOX, layout.CONVERSATION):
+            async for names in documents.names(self._user, kind=kind):
+                for name in names:
+                    if name not in self._damaged:
+                        await (self._conversation if kind == layout.CONVERSATION else self._work)(
+                            name
+                        )
         self._report.user_state |= await delete(documents, self._name)
+
+    async def _work(self, name: bytes) -> None:
+        try:
+            self._report.pending += await erase_work(self._documents, name, self._user)
+        except CorruptRecord as error:
+            self._damaged[name] = error
 
     async def _conversation(self, name: bytes) -> None:
         try:

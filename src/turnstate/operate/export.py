@@ -17,7 +17,7 @@ async def export(
     count = 0
     async for first in _documents(documents, user):
         document: Document | None = first
-        while document is not None and not (source := Source(documents, document)).is_empty:
+        while document is not None and not (source := Source(documents, document, user)).is_empty:
             is_conversation = first.name[:1] == layout.CONVERSATION
             parts = source.parts_of(user) if user and is_conversation else source.parts()
             lines = 0

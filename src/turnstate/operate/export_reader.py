@@ -6,6 +6,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Iterable
 
 from turnstate.errors import CorruptRecord, InvalidExport
 from turnstate.format import kinds, layout
+from turnstate.format.agenda import carrying
 from turnstate.format.codec import decode
 from turnstate.format.export_lines import FORMAT
 from turnstate.format.export_record import Record
@@ -159,6 +160,12 @@ class _Tally:
                 _NOTES.get(kinds.split_key(cell.key)[1], decode)(cell.raw)
             except (ValueError, TypeError, CorruptRecord):
                 raise ValueError("Its 'value' is not such a note.") from None
+        if cell.key[:1] == layout.QUEUE:
+            item = carrying.parsed(name, cell.raw or b"")[0]
+            marks = {(each, -1) for each in (*item.entries(), b"%d" % item.number)}
+            if not marks.isdisjoint(self._cells):
+                raise ValueError("It repeats an item's id, key or number.")
+            self._cells |= marks
         if cell.key[:1] == layout.GAPS:
             ranges = read_ranges(cell.raw)
             self._reach = max([self._reach, *(stop for _, stop in ranges)])

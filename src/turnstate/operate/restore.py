@@ -33,6 +33,9 @@ class Restored:
     """Conversations, users and shared scopes that the store had already, exactly so."""
     expired: int = 0
     """Conversations whose time had passed, and that were left out."""
+    inboxes: int = 0
+    outboxes: int = 0
+    """Conversations with pending work, and with replies, which come parked."""
 
 
 async def restore(documents: Documents, lines: Lines, progress: Progress | None) -> Restored:

@@ -5,6 +5,7 @@ from contextlib import aclosing
 
 from turnstate.backends.contract import Document
 from turnstate.format import chunks, kinds, layout, meta, versions
+from turnstate.format.agenda import carrying
 from turnstate.format.authorship import Authorship
 from turnstate.format.details import details_of, without_details
 from turnstate.format.forgetting import MARKER
@@ -19,17 +20,21 @@ from turnstate.turn.documents import COMMITS, Documents
 
 _CHUNKS = layout.kind_span(layout.MESSAGES)._replace(limit=8)
 
-SPANS = (*kinds.spans(lambda kind: kind.line), versions.UNDO_SPAN, COMMITS, _CHUNKS)
+_VALUES = kinds.spans(lambda kind: kind.line and kind.counted_as != "work")
+
+SPANS = (*_VALUES, carrying.EVERYTHING, versions.UNDO_SPAN, COMMITS, _CHUNKS)
 """The first read has all that a commit can change. The rest stays put while the epoch does."""
 
 
 class Source:
     """A document that was read with `SPANS`. Its parts raise `Changed` if it goes meanwhile."""
 
-    def __init__(self, documents: Documents, document: Document) -> None:
+    def __init__(self, documents: Documents, document: Document, user: str | None = None) -> None:
+        """Of an agenda, it has only the items of `user`, if that is given."""
         self._documents, self._document = documents, document
         self._envelope = envelope = documents.envelope(document.name)
         prefixes = {kinds.key_prefix(key) for key in document.cells if kinds.kind_of(key).line}
+        prefixes.discard(layout.QUEUE)
         view = View.of(document, envelope, prefixes)
         self.head = view.head
         self._cells = {
@@ -37,6 +42,8 @@ class Source:
             for prefix, cells in view.scopes.items()
             for name, raw in cells.items()
         }
+        if document.name[:1] in layout.AGENDAS:
+            self._cells = carrying.values(envelope, document, user)
         self._is_conversation = document.name[:1] == layout.CONVERSATION
         self.is_empty = not (self._cells or self._is_conversation)
 

@@ -11,6 +11,8 @@ from turnstate.format import kinds, layout
 from turnstate.format.ranges import Ranges, read_ranges
 from turnstate.turn.documents import ALL_CELLS, Changed, Documents, Progress
 
+_SIZES = {kind.counted_as for kind in kinds.KINDS.values()}
+
 
 @dataclass
 class Stats:
@@ -34,6 +36,10 @@ class Stats:
     total_bytes: int = 0
     largest_conversation: str | None = None
     largest_bytes: int = 0
+    inboxes: int = 0
+    outboxes: int = 0
+    """Conversations with pending work, and with replies to send."""
+    work_bytes: int = 0
 
 
 async def stats(documents: Documents, progress: Progress | None) -> Stats:
@@ -47,7 +53,7 @@ async def stats(documents: Documents, progress: Progress | None) -> Stats:
                 totals.unreadable += 1
         else:
             totals.unreadable += 1
-    totals.total_bytes = totals.history_bytes + totals.state_bytes + totals.version_bytes
+    totals.total_bytes = sum(vars(totals)[f"{kind}_bytes"] for kind in _SIZES)
     return totals
 
 
@@ -61,7 +67,7 @@ async def _count(documents: Documents, document: Document, totals: Stats) -> Non
     for counted_as, size in sizes.items():
         vars(totals)[f"{counted_as}_bytes"] += size
     is_conversation = document.name[:1] == layout.CONVERSATION
-    if is_conversation or sizes["state"]:
+    if is_conversation or sizes["state"] or sizes["work"]:
         vars(totals)[kinds.DOCUMENTS[document.name[:1]].counted_as] += 1
     head = documents.head(document)
     if is_conversation:

@@ -97,11 +97,12 @@ class Layer:
         "_read",
         "_read_all",
         "base",
+        "is_frozen",
         "lock",
     )
 
-    def __init__(self, base: Cells, lock: "threading.RLock") -> None:
-        self.base, self.lock = base, lock
+    def __init__(self, base: Cells, lock: "threading.RLock", is_frozen: bool = False) -> None:
+        self.base, self.lock, self.is_frozen = base, lock, is_frozen
         self._changes: Changes = {}
         self._defaults: dict[str, bytes] = {}
         self._lent: dict[str, dict[Form, Lent]] = {}

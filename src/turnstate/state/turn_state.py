@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any, Self, TypeVar, overload
 
-from turnstate.errors import ReadOnlyError, TurnStateSealedError
+from turnstate.errors import ReadOnlyError, StepError, TurnStateSealedError
 from turnstate.format.cells import NO_CELLS, Cells
 from turnstate.state.keys import PLAIN, Form, Key, storable
 from turnstate.state.layer import Layer
@@ -64,7 +64,9 @@ class TurnState(MutableMapping[str, Any]):
     def writable_layer(self) -> Layer:
         if self._read_only:
             raise ReadOnlyError("A snapshot cannot be changed. Open a turn to write.")
-        return self.layer()
+        if (layer := self.layer()).is_frozen:
+            raise StepError.from_within()
+        return layer
 
     @overload
     def __getitem__(self, key: Key[T]) -> T: ...

@@ -1,5 +1,6 @@
 """One namespace's documents as they are stored, read and written from the caller's side."""
 
+import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -10,7 +11,9 @@ from turnstate.engine.connector import Connector
 from turnstate.engine.database import Database
 from turnstate.errors import CorruptRecord
 from turnstate.format import layout
+from turnstate.format.agenda.excerpt import parsed
 from turnstate.format.envelope import Envelope
+from turnstate.format.item import Item
 from turnstate.format.records import Commit, Head
 from turnstate.turn.held import Held
 
@@ -62,10 +65,10 @@ class Documents:
     async def read(
         self, name: bytes, spans: Sequence[Span] = (), keys: Sequence[bytes] = ()
     ) -> Document | None:
-        [document] = await self._read([Load(name, spans, keys)])
+        [document] = await self.read_all([Load(name, spans, keys)])
         return document
 
-    async def _read(self, loads: Sequence[Load]) -> list[Document | None]:
+    async def read_all(self, loads: Sequence[Load]) -> list[Document | None]:
         return await self.run(lambda database: database.read(self.namespace, loads))
 
     async def require_key(self) -> None:
@@ -76,12 +79,7 @@ class Documents:
     async def confirm_key(self) -> None:
         """What a hold does first, for a write that takes its lease by itself."""
 
-        async def confirm(database: Database) -> None:
-            if self.namespace not in database.confirmed:
-                [found] = await database.read(self.namespace, [key_check.LOAD])
-                await key_check.confirm(database, self.namespace, found)
-
-        await self.run(confirm)
+        await self.run(lambda database: key_check.require(database, self.namespace))
 
     async def scan(self, user: str | None, after: bytes, limit: int) -> list[Document]:
         tag = None if user is None else user.encode()
@@ -92,12 +90,15 @@ class Documents:
 
         return await self.run(scan)
 
-    async def names(self, user: str | None = None) -> AsyncIterator[list[bytes]]:
-        """Pages of the names of all who own data, or of the conversations of `user`."""
-        after = b""
+    async def names(
+        self, user: str | None = None, *, kind: bytes = b""
+    ) -> AsyncIterator[list[bytes]]:
+        """Pages of the names of all who own data, or of those tagged with `user`; of one `kind`."""
+        after = kind
         while page := await self.scan(user, after, _MOST_HEADERS):
-            yield [header.name for header in page if header.name != layout.KEY_CHECK]
-            if len(page) < _MOST_HEADERS:
+            names = [header.name for header in page if header.name.startswith(kind)]
+            yield [name for name in names if name != layout.KEY_CHECK]
+            if len(names) < _MOST_HEADERS:
                 break
             after = page[-1].name
 
@@ -120,7 +121,7 @@ class Documents:
             while names:
                 loads = [Load(name, spans) for name in names[:count]]
                 try:
-                    found = [document for document in await self._read(loads) if document]
+                    found = [document for document in await self.read_all(loads) if document]
                 except CorruptRecord as error:
                     if len(loads) == 1:
                         yield Unreadable(names.pop(0), error)
@@ -150,6 +151,14 @@ class Documents:
             if page is not None and epoch is not None and self.head(page).epoch != epoch:
                 break
         raise Changed
+
+    async def items(self, first: Document, span: Span) -> AsyncIterator[Item]:
+        """An agenda's, starting with those that `first` was read with."""
+        envelope = self.envelope(first.name)
+        with contextlib.suppress(Changed):  # it has become empty
+            async for page in self.pages(first, span):
+                for key, stored in page.cells.items():
+                    yield parsed(envelope, key, stored)
 
     async def commits(
         self, first: Document, newest: int, epoch: bytes | None = None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar, Token
+from contextvars import Context, ContextVar, Token, copy_context
 from typing import Any, NamedTuple, Protocol
 
 from turnstate.turn.generators import Generator, runner
@@ -112,6 +112,13 @@ def following(transaction: Lifetime) -> Iterator[None]:
         yield
     finally:
         leave(frame, token)
+
+
+def outside() -> Context:
+    """This context without its run and turns, for work that only starts here."""
+    context = copy_context()
+    context.run(_frame.set, None)
+    return context
 
 
 def enter(frame: Frame) -> Token[Frame | None]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from turnstate.backends.contract import Document, Lease, Load, Write
 from turnstate.engine.connector import Connector
@@ -10,6 +10,7 @@ from turnstate.engine.jobs import finish, is_blocking, require_asyncio
 from turnstate.engine.leases import Hold
 from turnstate.engine.sending import apply, apply_held
 from turnstate.engine.thread import Engine
+from turnstate.format.agenda.agenda import Edit
 from turnstate.turn import deadlocks, frames
 
 T = TypeVar("T")
@@ -81,7 +82,8 @@ class Held:
         return self
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
-        await let_go(self._engine, self._hold, error)
+        if not self._hold.leaving:
+            await let_go(self._engine, self._hold, error)
 
     async def write(self, write: Write, *, erased: str | None = None) -> None:
         """For a conversation. It keeps what was annotated meanwhile, but not of `erased`."""
@@ -91,16 +93,32 @@ class Held:
         """False, with nothing written, if one of the documents has changed."""
         return await finish(self._engine.submit(partial(_send, self._hold, writes)))
 
-    async def delete(self, name: bytes, stamp: bytes) -> None:
-        """Delete a document, if it has a stamp, and wipe its bytes."""
-        await finish(self._engine.submit(partial(_delete, self._hold, name, stamp)))
+    async def edit(self, name: bytes, edit: Edit, *, release: bool = False) -> Any:
+        """Edit an agenda. With `release`, the lease goes in the same write."""
+        return await finish(self._engine.submit(partial(_edit, self._hold, name, edit, release)))
+
+    async def delete(self) -> None:
+        """Delete the documents that it loaded, and wipe their bytes."""
+        await finish(self._engine.submit(partial(_delete, self._hold, self._loads, self.documents)))
 
 
-async def _delete(hold: Hold, name: bytes, stamp: bytes, engine: Engine) -> None:
-    if stamp:
-        await _write(hold, Write(name, stamp, b""), None, engine)
+async def _delete(
+    hold: Hold, loads: Sequence[Load], found: Sequence[Document | None], engine: Engine
+) -> None:
+    while writes := [Write(each.name, each.stamp, b"") for each in found if each]:
+        if await _send(hold, writes, engine):
+            break
+        found = await engine.database.read(hold.lease.namespace, loads)  # some are never held
     # Also when it was gone already: an earlier try may have been killed just before this.
     await engine.database.scrub()
+
+
+async def _edit(hold: Hold, name: bytes, edit: Edit, release: bool, engine: Engine) -> Any:
+    edited = await engine.agendas.edit(hold.lease, name, edit, release=release)
+    if release:
+        hold.leaving = True
+        engine.leases.forget(hold)
+    return edited.result
 
 
 async def _begin(hold: Hold, loads: Sequence[Load], engine: Engine) -> list[Document | None]:

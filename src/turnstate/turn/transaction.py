@@ -1,6 +1,7 @@
 """One turn from the caller's side: begin, keep its work, save, and commit or roll back."""
 
 import threading
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -15,12 +16,15 @@ from turnstate.errors import (
     CommitUnknown,
     DuplicateTurn,
     LeaseLost,
+    StepError,
     TurnStateSealedError,
     UnfinishedTurn,
 )
 from turnstate.format import layout, meta
 from turnstate.format.cells import Cells, patched
+from turnstate.format.agenda.agenda import Edit
 from turnstate.format.codec import decode, encode
+from turnstate.format.item import Item
 from turnstate.format.layout import Address
 from turnstate.format.records import Commit
 from turnstate.format.view import View
@@ -29,6 +33,8 @@ from turnstate.history.timeline import Timeline, refused_in_branch
 from turnstate.state.layer import Layer
 from turnstate.turn import frames, held
 from turnstate.turn.generators import Generator
+from turnstate.turn.orders import Incoming, Order
+from turnstate.turn.progress import Progress
 from turnstate.turn.work import Work
 
 
@@ -99,8 +105,8 @@ class Transaction:
         )
         key = None if self.turn_id is None else layout.turn_id_key(self.user, self.turn_id)
         work = partial(begin, hold, self._name, names, key)
-        self._engine, (self._committer, earlier) = await held.take(connector, hold, work)
-        self._ended = False
+        self._engine, (self._committer, earlier, has_item) = await held.take(connector, hold, work)
+        self.progress, self._ended = Progress(has_item), False
         views = self._committer.views
         for address in scopes:
             self._loaded[address] = views[address.document].cells(layout.STATE)
@@ -167,8 +173,52 @@ class Transaction:
         return self.work().timeline
 
     def require_whole_turn(self, what: str) -> None:
-        if self.work() is not self._root:
+        if self.writable_work() is not self._root:
             raise refused_in_branch(what)
+
+    def writable_work(self) -> Work:
+        if (work := self.work()).is_frozen:
+            raise StepError.from_within()
+        return work
+
+    def order(self, order: Order) -> None:
+        """It commits with the turn."""
+        with self._lock:
+            self.writable_work().orders.append(order)
+
+    def serve(self, tried: Sequence[Item], incoming: tuple[Incoming, ...]) -> None:
+        """Make this a worker's turn."""
+        progress = self.progress
+        progress.tried, progress.incoming, progress.has_item = tried, incoming, True
+        progress.recorded = None if tried[0].steps else {}
+
+    def seal_for_good(self, *, unless_begun: bool = False) -> bool:
+        """Refuse all further work, ahead of a rollback."""
+        with self._lock:
+            if not (unless_begun and self.progress.has_begun):
+                self._ended = self.failed = True
+            return self._ended
+
+    def begin_step(self, name: str) -> Progress:
+        with self._lock:
+            self.work()
+            if name in self.progress.names:
+                raise StepError(f"The step {name!r} was used already in this try. Name each apart.")
+            self.progress.names.add(name)
+            self.progress.has_begun = self.progress.has_item = True
+        return self.progress
+
+    def aside(self, edit: Edit) -> Job[Any]:
+        """Edit the conversation's inbox now, apart from the turn."""
+        name = layout.inbox_name(self.conversation or "")
+        return self._engine.submit(lambda _: self._committer.aside(name, edit))
+
+    async def require_lease(self) -> None:
+        if time.monotonic() >= self.hold.certain_until:
+            await self._engine.submit(lambda _: self._committer.require_lease()).wait()
+        if self._broken is not None:
+            raise self._broken
+        self.work()
 
     async def open_scope(self, address: Address, *, authored: bool = False) -> None:
         self.work()
@@ -209,7 +259,8 @@ class Transaction:
     async def _save(self, make_plan: Callable[[], Plan | None]) -> None:
         def start() -> _Errand | None:
             self.work()
-            return self._write(make_plan())
+            self.progress.has_begun |= (plan := make_plan()) is not None
+            return self._write(plan)
 
         await self._run(start)
 
@@ -265,6 +316,7 @@ class Transaction:
         history = self._root.timeline.delta()
         forgotten = () if self.forgets and self.version else None
         is_certain |= history.is_dirty or forgotten is not None or self._has_new_result()
+        is_certain |= bool(self._root.orders)
         if not (is_certain or deltas):
             return None
         meta_delta = None if self._meta is None else deltas.pop(self._meta, None)
@@ -272,7 +324,9 @@ class Transaction:
             meta.require_small(patched(meta_delta.base, meta_delta.changes))
         view = None if self._name is None else self._committer.views[self._name]
         bylines = self.provenance.bylines(view, history) if view and history.added else ()
-        ids = self.user, self.turn_id
+        ids, edits, tried = (self.user, self.turn_id), {}, self.progress.tried
+        if self.conversation is not None and is_certain:
+            edits = self.progress.edits(self._root.orders, (self.conversation, *ids), final=final)
         return Plan(
             deltas,
             history,
@@ -283,6 +337,9 @@ class Transaction:
             forgotten=forgotten,
             bylines=bylines,
             meta=meta_delta,
+            edits=edits,
+            merged=[item.id for item in tried[1:]] if final and tried else (),
+            orders=len(self._root.orders),
         )
 
     def _result(self) -> bytes | None:
@@ -310,6 +367,8 @@ class Transaction:
             self.version = view.head.version
         if plan.final:
             return None
+        del self._root.orders[: plan.orders]
+        self.progress.has_item |= bool(plan.edits) and self.turn_id is not None
         for address, delta in plan.deltas.items():
             self._root.layer(address).saved(delta, answer[address])
         if self._meta is not None and plan.meta is not None:

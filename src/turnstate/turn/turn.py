@@ -3,10 +3,11 @@
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from datetime import datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar, cast, overload
 
-from turnstate.arguments import checked_id
+from turnstate.arguments import Id, Seconds, checked_id
 from turnstate.engine.jobs import block
 from turnstate.errors import NoActiveTurn
 from turnstate.format import layout
@@ -14,10 +15,11 @@ from turnstate.format.codec import encode
 from turnstate.format.layout import Address, Per
 from turnstate.state.container import TurnStateContainer
 from turnstate.state.turn_state import TurnState
-from turnstate.turn import frames
+from turnstate.turn import frames, orders, steps
 from turnstate.turn.frames import Frame
 from turnstate.turn.history import History, SyncHistory
 from turnstate.turn.meta import MetaState
+from turnstate.turn.orders import Incoming
 from turnstate.turn.transaction import Transaction
 
 if TYPE_CHECKING:
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     )
 else:
     UserT = TypeVar("UserT", covariant=True)
+T = TypeVar("T")
 
 
 class Parts(NamedTuple):
@@ -136,7 +139,52 @@ class BaseTurn(TurnStateContainer, Generic[UserT]):
         """Call `fn`, and await it if need be, once the turn is on disk and has let go."""
         if not callable(fn):
             raise TypeError("after_commit takes a function to call later, not what it returns.")
-        self.transaction.work().callbacks.append(fn)
+        self.transaction.writable_work().callbacks.append(fn)
+
+    @property
+    def incoming(self) -> tuple[Incoming, ...]:
+        """What a worker's turn is for. It is empty in any other."""
+        return self.transaction.progress.incoming
+
+    def post(
+        self,
+        payload: Any,
+        *,
+        to: Id | None = None,
+        after: Seconds | None = None,
+        at: datetime | None = None,
+        key: Id | None = None,
+    ) -> None:
+        """`store.post` as this turn's user, here or `to` another conversation, with the commit."""
+        conversation = self._conversation_id if to is None else to
+        self.transaction.order(
+            orders.post(conversation, payload, self._user_id, None, after, at, key)
+        )
+
+    def send(self, payload: Any) -> None:
+        """Commit a reply with the turn, for a worker's `send`."""
+        self.transaction.order(orders.send(self._conversation_id, payload, self._user_id))
+
+    def ask(
+        self,
+        question: Any,
+        *,
+        who: Id | Iterable[Id] | None = None,
+        key: Id | None = None,
+        timeout: Seconds | None = None,
+    ) -> str:
+        """Commit an open question with the turn, and return the id that `store.answer` takes."""
+        id, order = orders.ask(self._conversation_id, question, self._user_id, who, key, timeout)
+        self.transaction.order(order)
+        return id
+
+    def cancel(self, key: Id) -> None:
+        """Withdraw this user's timer or question, with the commit; with no user, everyone's."""
+        self.transaction.order(orders.cancel(self._conversation_id, self._user_id, key))
+
+    def idempotency_key(self, name: Id) -> str:
+        """The same at each try of this turn, and different for any other name or turn."""
+        return steps.idempotency_key(self.transaction, name)
 
     def seal(self) -> None:
         self.transaction.is_sealed = True
@@ -186,6 +234,20 @@ class Turn(BaseTurn[UserT]):
         await self.transaction.open_scope(address, authored=authored)
         return self.state_at(address)
 
+    @overload
+    async def step(
+        self, name: Id, fn: Callable[..., Any], /, *args: Any, returns: type[T]
+    ) -> T: ...
+    @overload
+    async def step(
+        self, name: Id, fn: Callable[..., Any], /, *args: Any, returns: Any = None
+    ) -> Any: ...
+    async def step(
+        self, name: Id, fn: Callable[..., Any], /, *args: Any, returns: Any = None
+    ) -> Any:
+        """`fn(*args)`, whose result is recorded at once: another try of this turn id gets that."""
+        return await steps.step(self.transaction, name, fn, args, returns)
+
     async def save(self) -> None:
         """Commit what there is so far, and go on holding."""
         await self.transaction.save()
@@ -228,6 +290,13 @@ class SyncTurn(BaseTurn[UserT]):
 
     def scope(self, name: str, *, per: Per, authored: bool = False) -> TurnState:
         return block(self.asynchronous.scope(name, per=per, authored=authored))
+
+    @overload
+    def step(self, name: Id, fn: Callable[..., Any], /, *args: Any, returns: type[T]) -> T: ...
+    @overload
+    def step(self, name: Id, fn: Callable[..., Any], /, *args: Any, returns: Any = None) -> Any: ...
+    def step(self, name: Id, fn: Callable[..., Any], /, *args: Any, returns: Any = None) -> Any:
+        return block(self.asynchronous.step(name, fn, *args, returns=returns))
 
     def save(self) -> None:  # type: ignore[override]
         block(self.asynchronous.save())

@@ -9,10 +9,15 @@ from turnstate.format.cells import Cells
 from turnstate.format.layout import Address
 from turnstate.history.timeline import Timeline
 from turnstate.state.layer import Layer
+from turnstate.turn.orders import Order
 
 
 class Work:
-    __slots__ = ("callbacks", "is_over", "is_used", "layers", "loaded", "lock", "timeline")
+    is_used = False
+    is_over = False
+    """True for a branch that has been joined."""
+    is_frozen = False
+    """True for what a step's function sees."""
 
     def __init__(
         self,
@@ -25,14 +30,14 @@ class Work:
         self.timeline, self.lock = timeline, lock
         self.layers: dict[Address, Layer] = {}
         self.callbacks: list[Callable[[], object]] = []
-        self.is_used = False
-        self.is_over = False
-        """True for a branch that has been joined."""
+        self.orders: list[Order] = []
 
     def layer(self, address: Address) -> Layer:
         layer = self.layers.get(address)
         if layer is None:
-            layer = self.layers.setdefault(address, Layer(self.loaded[address], self.lock))
+            layer = self.layers.setdefault(
+                address, Layer(self.loaded[address], self.lock, self.is_frozen)
+            )
         return layer
 
 
@@ -51,10 +56,15 @@ class Fork:
                 for lent in layer.lent()
             ]
 
-    def branch(self) -> Work:
-        parent = self._parent
-        work = Work(parent.loaded, self._timeline.branch(), parent.lock)
-        work.layers = {at: Layer(cells, parent.lock) for at, cells in self._contents.items()}
+    def branch(self, *, is_frozen: bool = False) -> Work:
+        parent, is_frozen = self._parent, is_frozen or self._parent.is_frozen
+        work = Work(
+            parent.loaded, self._timeline.branch("step" if is_frozen else "branch"), parent.lock
+        )
+        work.is_frozen = is_frozen
+        work.layers = {
+            at: Layer(cells, parent.lock, is_frozen) for at, cells in self._contents.items()
+        }
         return work
 
     def abandon(self) -> None:
@@ -93,5 +103,6 @@ class Fork:
             for branch in branches:
                 parent.timeline.join(branch.timeline)
                 parent.callbacks += branch.callbacks
+                parent.orders += branch.orders
 
         return apply

@@ -1,0 +1,1 @@
+"""Durable work: posting and answering, the worker, and what is pending."""

@@ -1,0 +1,196 @@
+"""`Dispatcher`: decides which of a worker's inboxes, or outboxes, is visited next."""
+
+import asyncio
+import contextlib
+import time
+from collections import deque
+from collections.abc import Callable
+
+from turnstate.engine.bell import Listener
+from turnstate.engine.thread import Engine
+from turnstate.errors import CommitUnknown, LeaseLost, Unreachable
+from turnstate.format.agenda.due import Band, Due
+from turnstate.format.kinds import describe
+from turnstate.turn import frames
+from turnstate.turn.documents import Documents
+from turnstate.work.finding import Found, find
+from turnstate.work.visit import Visit, log
+
+LOOK_SECONDS = 2.0
+"""How often it looks when it has heard nothing."""
+
+_LEAST_SECONDS = 0.002
+_FOUND_AT_ONCE = 500
+_MOST_IN_LINE, _LINE_SECONDS = 100, 5.0
+_AWAY_SECONDS, _BROKEN_SECONDS = 0.5, 30.0
+
+
+class _Place:
+    """A visit's place among those under way, which it gives up while it stands in line."""
+
+    seconds = _LINE_SECONDS
+
+    def __init__(self, give_up: Callable[["_Place"], bool]) -> None:
+        self._give_up = give_up
+        self.is_taken = True
+        self.back: asyncio.Event | None = None
+        self.on_leaving: Callable[[], object] = lambda: None
+
+    def in_line(self) -> "_Place | None":
+        return self if self._give_up(self) else None
+
+    async def leave(self) -> None:
+        self.back = asyncio.Event()
+        self.on_leaving()
+        await self.back.wait()
+
+
+class Dispatcher:
+    """Each agenda has one try and then goes to the back, so a flood in one starves no other."""
+
+    def __init__(
+        self,
+        documents: Documents,
+        kind: bytes,
+        limit: int,
+        visit: Callable[[bytes], Visit],
+        listener: Listener,
+    ) -> None:
+        self._documents, self.kind, self._free = documents, kind, limit
+        self._visit, self._listener = visit, listener
+        self.visits: dict[bytes, tuple[Visit, asyncio.Task[None]]] = {}
+        self._due: dict[bytes, None] = {}
+        self._again: set[bytes] = set()
+        self._resting: dict[bytes, asyncio.TimerHandle] = {}
+        self._broken: set[bytes] = set()
+        self._in_line: set[_Place] = set()
+        self._returning: deque[_Place] = deque()
+        self._has_more = self._has_waiting = self._is_closed = False
+        self._next_look = 0.0
+        self._woken = asyncio.Event()
+        self._context = frames.outside()  # its turns are not inside one that started the worker
+        self.changes = 0
+        """Counts what may have made new work."""
+
+    def has_room(self) -> bool:
+        return self._free > len(self._due)
+
+    def hear(self, name: bytes, due: Due) -> None:
+        if due.band is Band.READY:
+            self._offer(name)
+        else:
+            self.look_at(due.time / 1e6)
+
+    def look_at(self, when: float) -> None:
+        if when < self._next_look:
+            self._next_look = when
+            self._woken.set()
+
+    async def look(self) -> None:
+        namespace, skip = self._documents.namespace, {*self.visits, *self._due, *self._resting}
+
+        async def look(engine: Engine) -> Found:
+            engine.start_chores()
+            engine.agendas.bell.subscribe(namespace, self._listener)
+            return await find(engine, namespace, self.kind, skip, _FOUND_AT_ONCE)
+
+        self._next_look = time.time() + LOOK_SECONDS
+        found = await self._documents.connector.submit(look).wait()
+        self._has_more, self._has_waiting = found.has_more, found.has_waiting
+        self._due.update((name, None) for name in found.names if name not in self.visits)
+        self.look_at(found.next_due)
+        self._start_visits()
+
+    async def keep_looking(self) -> None:
+        while True:
+            await self.pause(LOOK_SECONDS)
+            if self._next_look > time.time() and self._next_look < time.time() + LOOK_SECONDS:
+                continue
+            if len(self._due) >= _FOUND_AT_ONCE:
+                self._has_more, self._next_look = True, time.time() + LOOK_SECONDS
+                continue
+            try:
+                await self.look()
+            except Exception as error:
+                log.warning("A worker could not look for work, and will try again: %s", error)
+            await asyncio.sleep(_LEAST_SECONDS)
+
+    async def pause(self, most: float) -> None:
+        self._woken.clear()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(min(most, self._next_look - time.time())):
+                await self._woken.wait()
+
+    def is_busy(self) -> bool:
+        return bool(self.visits or self._due or self._resting.keys() - self._broken)
+
+    def is_idle(self) -> bool:
+        """As of the last look."""
+        return not (self.is_busy() or self._has_more or self._has_waiting)
+
+    def close(self) -> None:
+        self._is_closed = True
+        for timer in self._resting.values():
+            timer.cancel()
+
+    def _offer(self, name: bytes) -> None:
+        if timer := self._resting.pop(name, None):
+            timer.cancel()
+        if name in self.visits:
+            self._again.add(name)
+        elif not self._has_more:  # otherwise its place is behind those not yet found
+            self._has_more = len(self._due) >= _FOUND_AT_ONCE
+            self._due[name] = None
+        self._start_visits()
+
+    def _start_visits(self) -> None:
+        while self._free and self._returning:
+            if (place := self._returning.popleft()) in self._in_line and place.back is not None:
+                self._in_line.remove(place)
+                place.is_taken, self._free = True, self._free - 1
+                place.back.set()
+        while self._free and self._due and not self._is_closed:
+            del self._due[name := next(iter(self._due))]
+            self._free, visit = self._free - 1, self._visit(name)
+            self.visits[name] = (
+                visit,
+                asyncio.create_task(self._run(name, visit), context=self._context.copy()),
+            )
+        if self._has_more and not self._due:
+            self.look_at(0)
+
+    def _stand_in_line(self, place: _Place) -> bool:
+        if len(self._in_line) >= _MOST_IN_LINE:
+            return False
+        self._in_line.add(place)
+        place.is_taken, self._free = False, self._free + 1
+        place.on_leaving = lambda: self._return(place)
+        self._start_visits()
+        return True
+
+    def _return(self, place: _Place) -> None:
+        self._returning.append(place)
+        self._start_visits()
+
+    async def _run(self, name: bytes, visit: Visit) -> None:
+        place, rest = _Place(self._stand_in_line), None
+        self._broken.discard(name)
+        try:
+            rest = await visit.run(place.in_line)
+        except (Unreachable, CommitUnknown, LeaseLost):
+            rest = _AWAY_SECONDS
+        except Exception:
+            log.exception("%s cannot be worked on.", describe(name))
+            self._broken.add(name)
+            rest = _BROKEN_SECONDS
+        finally:
+            self._in_line.discard(place)
+            self._free += place.is_taken
+            self.changes += 1
+            del self.visits[name]
+        if name in self._again or rest == 0:
+            self._again.discard(name)
+            self._offer(name)
+        elif rest is not None and not self._is_closed:
+            self._resting[name] = asyncio.get_running_loop().call_later(rest, self._offer, name)
+        self._start_visits()

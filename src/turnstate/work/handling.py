@@ -1,0 +1,126 @@
+"""`Handling`: a worker's turn, for what is next in a conversation's inbox."""
+
+import asyncio
+import contextlib
+from functools import partial
+from typing import Any, cast
+
+from turnstate.engine.jobs import finish
+from turnstate.errors import CorruptRecord, DuplicateTurn, StorageError
+from turnstate.format import layout
+from turnstate.format.agenda import trying
+from turnstate.format.agenda.trying import Claimed, Ending
+from turnstate.format.codec import decode
+from turnstate.format.item import Body, Item
+from turnstate.format.records import moment
+from turnstate.turn.contexts import TurnContext
+from turnstate.turn.orders import Incoming
+from turnstate.turn.transaction import Transaction
+from turnstate.turn.turn import SyncTurn, Turn
+from turnstate.work import calls
+from turnstate.work.visit import Line, Visit, log
+
+_LEAST_SECONDS, _LOOK_SECONDS = 0.02, 1.0
+
+
+class _RolledBack(Exception):
+    """Ends a turn whose try has been given back."""
+
+
+def _incoming(item: Item, body: Body) -> Incoming:
+    payload, question = (None if raw is None else decode(raw) for raw in body)
+    kind = cast(Any, item.kind)
+    return Incoming(kind, item.id, payload, moment(item.time), item.key, question, item.by)
+
+
+class Handling(Visit):
+    async def _try(self, item: Item, line: Line | None) -> float | None:
+        documents, conversation = self._documents, layout.id_of(self._name)
+        transaction = Transaction(
+            documents.connector, documents.namespace, conversation, item.user, item.id
+        )
+        wait = 0 if line is None else line.seconds
+        claimed, has_run = None, False
+        try:
+            async with TurnContext[Turn[Any]](transaction, Turn, wait, True, True) as turn:
+                if line is not None:
+                    await line.leave()
+                claimed = await self._claim(item, lambda edit: finish(transaction.aside(edit)))
+                if claimed is None:
+                    raise _RolledBack
+                await self._handle(turn, claimed)
+                has_run = True
+        except _RolledBack:
+            return 0 if claimed is None else None
+        except DuplicateTurn:
+            await self._edit(partial(trying.discard, item.user, item.id))
+        except Exception as error:
+            if has_run and not transaction.failed:
+                text = "%s has committed, and then an after_commit function failed."
+                log.exception(text, self._describe(item))
+            elif claimed is not None:
+                await self._failed(claimed.items[0], error, _ending(transaction, claimed))
+            elif isinstance(error, CorruptRecord):
+                await self._failed(item, error, Ending(is_pinned=True))
+            else:
+                raise
+        return None
+
+    async def _handle(self, turn: Turn[Any], claimed: Claimed) -> None:
+        """A try that fails is given back while its lease still keeps other workers away."""
+        transaction, lead = turn.transaction, claimed.items[0]
+        transaction.serve(claimed.items, tuple(map(_incoming, claimed.items, claimed.bodies)))
+        if calls.is_async(self._fn):
+            task = calls.start(partial(self._fn, turn), in_thread=False)
+        else:
+            task = calls.start(partial(self._call_blocking, turn.sync), in_thread=True)
+        watching = (
+            [asyncio.create_task(self._interrupt(transaction, claimed))]
+            if lead.is_interruptible
+            else []
+        )
+        try:
+            error = await self._outcome(task, *watching)
+        except asyncio.CancelledError:
+            transaction.seal_for_good()
+            await calls.give_up(task)
+            await self._give_back(lead, _ending(transaction, claimed))
+            raise
+        finally:
+            for watcher in watching:
+                watcher.cancel()
+                self._crew.watching.pop(self._name, None)
+        was_interrupted = not transaction.is_open
+        if error is None and not was_interrupted:
+            return
+        transaction.seal_for_good()
+        await calls.give_up(task)
+        if error is None or was_interrupted:
+            await self._give_back(lead, Ending(was_interrupted=True))
+        else:
+            await self._failed(lead, error, _ending(transaction, claimed))
+        raise _RolledBack from error
+
+    def _call_blocking(self, turn: SyncTurn[Any]) -> Any:
+        with turn.bind():
+            return self._fn(turn)
+
+    async def _interrupt(self, transaction: Transaction, claimed: Claimed) -> None:
+        """Ends once the user's next message has come, and the turn has been sealed for it."""
+        stirred = self._crew.watching[self._name] = asyncio.Event()
+        while True:
+            stirred.clear()
+            with contextlib.suppress(StorageError):
+                is_followed = not transaction.progress.has_begun and await self._edit(
+                    partial(trying.is_followed, claimed)
+                )
+                if is_followed and transaction.seal_for_good(unless_begun=True):
+                    return
+            await asyncio.sleep(_LEAST_SECONDS)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(stirred.wait(), _LOOK_SECONDS)
+
+
+def _ending(transaction: Transaction, claimed: Claimed) -> Ending:
+    progress = transaction.progress
+    return Ending(is_final=progress.is_hopeless, is_pinned=claimed.was_pinned or progress.has_begun)

@@ -1,0 +1,165 @@
+"""`Visit`: one try of what is next on one agenda, from the look at it to its end."""
+
+import asyncio
+import logging
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, Protocol
+
+from turnstate.errors import CommitUnknown, GiveUp, LeaseLost, TurnBusy, Unreachable
+from turnstate.format import kinds
+from turnstate.format.agenda import trying
+from turnstate.format.agenda.agenda import Edit
+from turnstate.format.agenda.trying import Claimed, Ending, Next, Policy
+from turnstate.format.item import Item
+from turnstate.format.records import new_stamp
+from turnstate.turn.documents import Documents
+from turnstate.turn.orders import Order
+from turnstate.work import posting
+
+log = logging.getLogger("turnstate")
+
+NO_FAULT = (Unreachable, CommitUnknown, LeaseLost, trying.Withdrawn)
+"""These say nothing about the work, and so cost no try."""
+
+_BUSY_SECONDS = 0.25
+
+
+class Crew(Protocol):
+    """What a visit needs of its worker."""
+
+    documents: Documents
+    policy: Policy
+    timeout: float
+    is_stopping: bool
+    suspects: asyncio.Lock
+
+    watching: dict[bytes, asyncio.Event]
+    """Each is set when the agenda of that name may have changed."""
+
+
+class Visit(ABC):
+    is_trying = False
+    """Whether the user's function has been called."""
+    _ending: Ending | None = None
+
+    def __init__(self, crew: Crew, fn: Callable[[Any], Any], name: bytes) -> None:
+        self._crew, self._fn, self._name = crew, fn, name
+        self._documents, self._policy = crew.documents, crew.policy
+        self._is_alone = False
+
+    async def run(self, in_line: Callable[[], "Line | None"]) -> float | None:
+        """Returns the seconds after which to come again, where nothing else would say so."""
+        found: Next | None = await self._edit(partial(trying.look, self._policy), trusting=True)
+        if found is None:
+            return None
+        if (wait := found.ready_at / 1e6 - time.time()) > 0:
+            return None if found.items[0].due == found.ready_at else wait
+        self._is_alone = found.is_suspect(self._policy)
+        if not self._is_alone:
+            return await self._when_free(found.items[0], in_line)
+        if self._crew.suspects.locked():
+            return _BUSY_SECONDS
+        async with self._crew.suspects:
+            return await self._when_free(found.items[0], lambda: None)
+
+    async def _when_free(self, item: Item, in_line: Callable[[], "Line | None"]) -> float | None:
+        try:
+            return await self._try(item, None)
+        except TurnBusy:
+            pass
+        # Most often another worker has it, and will see to what comes after it too.
+        again: Next | None = await self._edit(partial(trying.look, self._policy))
+        if again is None or again.ready_at > time.time() * 1e6:
+            return None if again is None or again.items[0].due == again.ready_at else 0
+        if again.items[0].claim:
+            return max(_BUSY_SECONDS, min(self._policy.lease / 4, 1))
+        if (line := in_line()) is None:
+            return _BUSY_SECONDS
+        try:
+            return await self._try(again.items[0], line)
+        except TurnBusy:
+            return 0
+
+    @abstractmethod
+    async def _try(self, item: Item, line: "Line | None") -> float | None:
+        """Take the lease, at once or else in `line`, and then claim the item and run it."""
+
+    async def _edit(self, edit: Edit, *, trusting: bool = False) -> Any:
+        order = Order(self._name, edit)
+        return (await posting.apply(self._documents, order, trusting=trusting)).result
+
+    async def _claim(self, item: Item, held: Callable[[Edit], Awaitable[Any]]) -> Claimed | None:
+        """`held` applies an edit under the lease."""
+        if self._crew.is_stopping:
+            return None
+        self.is_trying, token = True, new_stamp()
+        edit = partial(trying.claim, self._policy, item.identity, token, self._is_alone)
+        try:
+            claimed: Claimed | Item | None = await held(edit)
+        except (CommitUnknown, asyncio.CancelledError):
+            await self._give_back(item._replace(claim=token), Ending(is_pinned=True))
+            raise
+        if isinstance(claimed, Item):
+            self._log_parked(claimed, None)
+            return None
+        return claimed
+
+    async def _outcome(
+        self, task: asyncio.Task[BaseException | None], *others: asyncio.Task[Any]
+    ) -> BaseException | None:
+        """The exception of the user's function, or `TimeoutError`."""
+        either = [task, *others]
+        await asyncio.wait(either, timeout=self._crew.timeout, return_when=asyncio.FIRST_COMPLETED)
+        if task.done():
+            return task.result()
+        return TimeoutError(f"It took over the worker's timeout of {self._crew.timeout:g} s.")
+
+    async def _failed(self, item: Item, error: BaseException, ending: Ending = Ending()) -> None:  # noqa: B008 (immutable)
+        """Count the try, unless it was no fault of the work's."""
+        if not isinstance(error, NO_FAULT):
+            is_final = ending.is_final or isinstance(error, GiveUp)
+            ending = ending._replace(error=type(error).__name__, is_final=is_final)
+        after = await self._give_back(item, ending)
+        if after is not None and after.is_parked:
+            self._log_parked(after, error)
+        elif after is not None and ending.error is not None:
+            what = self._describe(after)
+            log.warning(
+                "%s failed at try %d, and will be tried again.",
+                what,
+                after.attempts,
+                exc_info=error,
+            )
+
+    async def _give_back(self, item: Item, ending: Ending) -> Item | None:
+        """Until the database answers: a claim that stayed would count as a death."""
+        while True:
+            try:
+                after: Item | None = await self._edit(
+                    partial(trying.end, self._policy, item, ending)
+                )
+            except (Unreachable, CommitUnknown):
+                if self._crew.is_stopping:
+                    raise
+            else:
+                return after
+
+    def _log_parked(self, item: Item, error: BaseException | None) -> None:
+        text = "%s is parked after try %d, with %s. See `turnstate pending`."
+        log.error(text, self._describe(item), item.attempts, item.error, exc_info=error)
+
+    def _describe(self, item: Item) -> str:
+        whole = kinds.describe(self._name)
+        return f"The {item.kind} {item.id!r} in {whole[0].lower()}{whole[1:]}"
+
+
+class Line(Protocol):
+    """A place in line for a busy lease, which takes none of the worker's places meanwhile."""
+
+    seconds: float
+
+    async def leave(self) -> None:
+        """The lease has come: wait for a place among those under way."""
