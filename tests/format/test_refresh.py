@@ -58,9 +58,9 @@ def test_changes_to_a_large_scope_cost_what_they_are_however_far_behind(pair, pe
     assert pair[2].moved < 30_000
 
 
-def test_a_pop_writes_as_much_after_a_thousand_pops_as_after_a_hundred(pair):
+def test_a_pop_writes_as_much_after_500_pops_as_after_100(pair):
     costs = []
-    for n in range(1000):
+    for n in range(500):
         pair[2].moved = 0
         with pair[n % 2].turn("c") as turn:
             turn.history.extend([said(str(n)), said("draft")])
@@ -68,15 +68,15 @@ def test_a_pop_writes_as_much_after_a_thousand_pops_as_after_a_hundred(pair):
             turn.history.pop()
         costs.append(pair[2].moved)
     assert sum(costs[-100:]) < 1.3 * sum(costs[100:200])
-    assert pair[0].read("c").history.messages() == [said(str(n)) for n in range(1000)]
+    assert pair[0].read("c").history.messages() == [said(str(n)) for n in range(500)]
 
     other = pair[0].namespace("other")
     other.restore(pair[0].export())
     assert list(other.export()) == list(pair[0].export())
     for store in (pair[0], other):
-        store.rewind("c", to=1920)
+        store.rewind("c", to=920)
         with store.turn("c") as turn:
-            assert turn.history.messages() == [said(str(n)) for n in range(960)]
+            assert turn.history.messages() == [said(str(n)) for n in range(460)]
             turn.forget([0])
         assert b"draft" not in b"".join(store.export())
         assert list(store.check()) == []

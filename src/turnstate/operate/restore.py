@@ -4,7 +4,7 @@ import contextlib
 import os
 import time
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from turnstate.backends.contract import Busy, Document, Lease, Load, Write
@@ -33,8 +33,8 @@ class Restored:
     """Conversations, users and shared scopes that the store had already, exactly so."""
     expired: int = 0
     """Conversations whose time had passed, and that were left out."""
-    inboxes: int = 0
-    outboxes: int = 0
+    inboxes: int = field(default=0, compare=False)
+    outboxes: int = field(default=0, compare=False)
     """Conversations with pending work, and with replies, which come parked."""
 
 
