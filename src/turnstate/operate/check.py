@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from turnstate.backends.contract import Document
 from turnstate.errors import CorruptRecord, EncryptionKeyError
 from turnstate.format import kinds, layout, meta
-from turnstate.format import kinds
 from turnstate.format.item import Item
 from turnstate.format.layout import ERASED_KEY
 from turnstate.format.ranges import Ranges

@@ -319,3 +319,9 @@ class SyncHistory:
 
     def clear(self) -> None:
         block(self.asynchronous.clear())
+
+    def derive(self, name: str, value: object, *, covers: int) -> None:
+        self.asynchronous.derive(name, value, covers=covers)
+
+    def derived(self) -> dict[str, Any]:
+        return self.asynchronous.derived()

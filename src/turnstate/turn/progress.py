@@ -19,7 +19,8 @@ class Progress:
     is_hopeless = False
     """Whether a step's result could not be stored, so that no try can succeed."""
 
-    def __init__(self, has_item: bool) -> None:
+    def __init__(self, has_item: bool, lease: float) -> None:
+        self._lease = lease
         self.has_item = has_item
         """Whether the inbox may have something under its id, which its commit must remove."""
         self.recorded: dict[str, StepRecord] | None = None if has_item else {}
@@ -32,7 +33,9 @@ class Progress:
         """What a commit of this conversation, user and turn id does to each agenda."""
         (conversation, user, turn_id), edits = turn, dict[bytes, list[Edit]]()
         if turn_id is not None and final == self.has_item:
-            own = partial(trying.discard if final else trying.note_turn, user, turn_id)
+            own: Edit = partial(trying.discard, user, turn_id)
+            if not final:
+                own = partial(trying.note_turn, user, turn_id, self._lease)
             edits[layout.inbox_name(conversation)] = [
                 partial(trying.finish, self.tried) if self.tried else own
             ]

@@ -21,8 +21,8 @@ from turnstate.errors import (
     UnfinishedTurn,
 )
 from turnstate.format import layout, meta
-from turnstate.format.cells import Cells, patched
 from turnstate.format.agenda.agenda import Edit
+from turnstate.format.cells import Cells, patched
 from turnstate.format.codec import decode, encode
 from turnstate.format.item import Item
 from turnstate.format.layout import Address
@@ -106,7 +106,7 @@ class Transaction:
         key = None if self.turn_id is None else layout.turn_id_key(self.user, self.turn_id)
         work = partial(begin, hold, self._name, names, key)
         self._engine, (self._committer, earlier, has_item) = await held.take(connector, hold, work)
-        self.progress, self._ended = Progress(has_item), False
+        self.progress, self._ended = Progress(has_item, hold.lease.seconds), False
         views = self._committer.views
         for address in scopes:
             self._loaded[address] = views[address.document].cells(layout.STATE)

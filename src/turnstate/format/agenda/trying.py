@@ -193,18 +193,22 @@ def discard(user: str | None, turn_id: str, agenda: Agenda) -> None:
         agenda.remove(item)
 
 
-def note_turn(user: str | None, turn_id: str, agenda: Agenda) -> Item:
-    """The item that stands for an unfinished turn: its message, if it has one."""
+def note_turn(user: str | None, turn_id: str, grace: float, agenda: Agenda) -> Item:
+    """The item that stands for an unfinished turn: its message, if it has one.
+
+    It expires `grace` seconds after a conversation would.
+    """
+    expires = agenda.expiry and agenda.expiry + int(grace * 1e6)
     item = agenda.find(identity(user, turn_id))
     if item is None:
-        return agenda.add(Item("turn", turn_id, user, agenda.now, expires=agenda.expiry))
+        return agenda.add(Item("turn", turn_id, user, agenda.now, expires=expires))
     if item.kind in ("turn", "gone"):
-        return agenda.change(item, kind="turn", expires=agenda.expiry)
+        return agenda.change(item, kind="turn", expires=expires)
     return item
 
 
 def record_step(user: str | None, turn_id: str, step: StepRecord, agenda: Agenda) -> None:
-    agenda.add_step(note_turn(user, turn_id, agenda), step)
+    agenda.add_step(note_turn(user, turn_id, 0, agenda), step)
 
 
 def recorded_steps(user: str | None, turn_id: str, agenda: Agenda) -> list[StepRecord]:
