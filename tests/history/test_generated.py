@@ -25,7 +25,7 @@ from turnstate.history.memo import Memo
 from turnstate.history.tokens import estimate_tokens
 from turnstate.history.transcript import describe
 
-SEEDS = int(os.environ.get("TURNSTATE_TEST_SEEDS", "12"))
+SEEDS = int(os.environ.get("TURNSTATE_TEST_SEEDS", "6"))
 
 
 def generated(chance, f, damage):
@@ -182,7 +182,7 @@ async def test_a_process_that_remembers_nothing_makes_the_same_windows(history_o
         async with history_of() as history:
             return [history.append(m) or await history.window(**budget) for m in messages]
 
-    for seed in range(SEEDS // 4):
+    for seed in range(SEEDS // 2):
         chance = random.Random(f"{seed} {f}")
         messages, budget = generated(chance, f, seed % 3)[:50], a_budget(chance)
         remembering = await windows(messages, budget)

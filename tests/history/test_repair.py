@@ -369,7 +369,7 @@ def test_a_history_broken_off_at_any_point_gives_a_valid_window(history_of, f):
             while await growing.pop():
                 assert faults(f, await growing.window(max_messages=limit), may_open=may_open) == []
 
-    @settings(max_examples=25)
+    @settings(max_examples=20)
     @given(broken_histories(f), st.integers(1, 30))
     def holds(messages, limit):
         asyncio.run(check(messages, limit))

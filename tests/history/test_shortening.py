@@ -282,6 +282,15 @@ async def test_a_provider_stores_the_request_whole_however_the_window_showed_it(
         assert await turn.history.messages() == [*asked, *request, says()]
 
 
+@pytest.mark.parametrize("options", [{}, {"provide_filter": list}], ids=["plain", "filtered"])
+async def test_a_late_result_in_a_providers_request_comes_with_its_call(memory, options):
+    provider = ChatHistoryProvider(max_messages=10, **options)
+    async with memory.turn("c") as turn:
+        turn.history.extend([user("go"), *calls(CHAT, "a"), *chat(12)])
+        window = await provider.invoking(InvokingContext(turn, results(CHAT, "a")))
+    assert window[-2:] == step(CHAT)
+
+
 @each_format
 async def test_compact_cuts_between_the_steps_of_a_long_exchange(history_of, f):
     seen = []

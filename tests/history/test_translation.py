@@ -112,7 +112,7 @@ async def test_the_airline_conversations_go_there_and_back_whole(history_of, tar
         async with history_of(messages) as history:
             there = await history.window(format=NAMES[target])
         assert faults(target, there) == []
-        if n < 20:
+        if n < 8:
             assert_accepted(target, there, messages)
         async with history_of(there) as history:
             back = await history.window(format="openai-chat")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from turnstate.format.codec import decode, decode_many, encode
 from turnstate.format.scalars import MarkedDict
 from turnstate.history.budget import MAX_BYTES, Budget, CountTokens, FormatName
+from turnstate.history.item import items_of
 from turnstate.history.notes import PROVIDED, STARTS, Starts
 from turnstate.history.reader import Reader
 from turnstate.history.request import messages_of
@@ -106,6 +107,8 @@ class ChatHistoryProvider:
             if body and later[:1] != [reader.stored]:
                 body[-1] = body[-1][0], await reader.items(body[-1][0], reader.stored)
             shown = window.front + [item for _, items in body for item in items]
+            if not any(item.calls for item in items_of(request)):  # so these are for late results
+                shown += [i for _, items in window.body[len(body) :] for i in items if i.calls]
             return decode_many([item.raw for item in shown])
 
         return await _history_of(context.turn).reading(stored_part)
