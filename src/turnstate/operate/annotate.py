@@ -1,6 +1,5 @@
 """`store.annotate`: merges into a conversation's meta, beside any turn that holds it."""
 
-import asyncio
 from collections.abc import Mapping
 from functools import partial
 
@@ -32,7 +31,7 @@ async def _annotate(namespace: bytes, name: bytes, changes: Changes, database: D
         return now is not None and now.stamp == write.stamp
 
     # One at a time within the process, or all but one would have to try again.
-    async with database.merging.setdefault((namespace, name), asyncio.Lock()):
+    async with database.merge_lock(namespace, name):
         while True:
             [document] = await database.read(namespace, [Load(name)])
             if document is None:
