@@ -14,6 +14,7 @@ PUBLIC = """
     ChatHistoryProvider InvokingContext InvokedContext RunVar isolated fork parallel race
     generate_key Version Change Marker Erasure Restored Stats Damage Entry
     Worker Incoming Reply Pending
+    Embedder Hit Memory Note
 """
 ERRORS = dict(inspect.getmembers(errors, lambda it: isinstance(it, type) and it is not object))
 
@@ -38,5 +39,5 @@ with turnstate.open("memory://").sync.turn("c") as turn:
 print(*{name.partition(".")[0] for name in sys.modules})
 """
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    heavy = "pydantic rich typer opentelemetry cryptography asyncpg redis openai anthropic"
+    heavy = "numpy pydantic rich typer opentelemetry cryptography asyncpg redis openai anthropic"
     assert set(loaded).isdisjoint(heavy.split())

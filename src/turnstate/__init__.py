@@ -37,6 +37,7 @@ from turnstate.interfaces.history_provider import (
     InvokingContext,
 )
 from turnstate.interfaces.properties import StatePropertyAccessor
+from turnstate.memory.embedder import Embedder
 from turnstate.operate.check import Damage
 from turnstate.operate.erase import Erasure
 from turnstate.operate.listing import ConversationInfo
@@ -49,6 +50,7 @@ from turnstate.state.turn_state import TurnState
 from turnstate.store import Store, open
 from turnstate.turn.branches import fork, parallel, race
 from turnstate.turn.history import Entry, History
+from turnstate.turn.memory import Hit, Memory, Note
 from turnstate.turn.orders import Incoming
 from turnstate.turn.runs import RunVar, isolated
 from turnstate.turn.snapshot import Snapshot
@@ -72,11 +74,13 @@ __all__ = [
     "CustomKey",
     "Damage",
     "DuplicateTurn",
+    "Embedder",
     "EncryptionKeyError",
     "Entry",
     "Erasure",
     "GiveUp",
     "History",
+    "Hit",
     "Incoming",
     "InvalidExport",
     "InvalidStoredValue",
@@ -85,8 +89,10 @@ __all__ = [
     "Key",
     "LeaseLost",
     "Marker",
+    "Memory",
     "NoActiveRun",
     "NoActiveTurn",
+    "Note",
     "Pending",
     "ReadOnlyError",
     "Reply",

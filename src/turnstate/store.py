@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AbstractContextManager
 from datetime import datetime
 from functools import partial
 from typing import Any, Literal, NoReturn, Self, overload
@@ -26,6 +27,10 @@ from turnstate.format import layout
 from turnstate.format.agenda import accepting
 from turnstate.format.keyring import Keyring, Keys
 from turnstate.history.budget import require_count
+from turnstate.memory.embedder import Embedder
+from turnstate.memory.find import Phrase, find
+from turnstate.memory.indexes import Indexes
+from turnstate.memory.period import Period
 from turnstate.operate.annotate import annotate
 from turnstate.operate.check import Damage, check
 from turnstate.operate.copy import copy
@@ -42,8 +47,9 @@ from turnstate.operate.rewind import rewind
 from turnstate.operate.stats import Stats, stats
 from turnstate.state.turn_state import TurnState
 from turnstate.turn import orders
-from turnstate.turn.contexts import AsyncOnly, Blocking, ScopeContext, TurnContext
+from turnstate.turn.contexts import AsyncOnly, Blocking, MemoryContext, ScopeContext, TurnContext
 from turnstate.turn.documents import Documents, Progress
+from turnstate.turn.memory import Hit, HitKind, Query, Reach, SyncMemory
 from turnstate.turn.snapshot import Snapshot, SyncSnapshot, read
 from turnstate.turn.transaction import Transaction
 from turnstate.turn.turn import BaseTurn, SyncTurn, Turn, asynchronous, failed_turns, open_turns
@@ -63,6 +69,7 @@ def open(
     key: Keys | None = None,
     create: bool = True,
     password: Callable[[], str | Awaitable[str]] | None = None,
+    embed: Embedder | None = None,
 ) -> "Store":
     """A store, which connects on first use.
 
@@ -71,7 +78,7 @@ def open(
     up to `max_hold`. With `ttl`, a conversation expires that long after its last commit. Without
     `create`, a store that does not exist is `StoreNotFound`. With `key`, records are encrypted;
     a list of keys, the newest first, is for rotation. `password` gives a server's password for
-    each new connection, where that expires.
+    each new connection, where that expires. With `embed`, `search` also goes by meaning.
     """
     settings = Settings(
         lease=checked_seconds(lease, "lease"),
@@ -84,7 +91,7 @@ def open(
     if callable(url) and password is not None:
         raise ValueError("password= is for a server's URL. A backend of your own logs in itself.")
     factory = url if callable(url) else factory_for(url, password and in_own_thread(password))
-    return Store(Connector(factory, settings), namespace)
+    return Store(Connector(factory, settings), namespace, Indexes(embed))
 
 
 def _name(conversation: Id) -> bytes:
@@ -96,15 +103,15 @@ class Store(AsyncOnly):
 
     _advice = "Write `async with turnstate.open(...)`, or `with turnstate.open(...).sync`."
 
-    def __init__(self, connector: Connector, namespace: Id) -> None:
-        self._connector = connector
+    def __init__(self, connector: Connector, namespace: Id, indexes: Indexes) -> None:
+        self._connector, self._indexes = connector, indexes
         self._namespace = checked_id(namespace, "namespace").encode()
         self.documents = Documents(connector, self._namespace)
         """For turnstate's own use."""
 
     def namespace(self, name: Id) -> "Store":
         """Another tenant or bot, on the same connections."""
-        return Store(self._connector, name)
+        return Store(self._connector, name, self._indexes)
 
     def namespaces(self) -> AsyncIterator[str]:
         """The database's namespaces that hold anything, by name."""
@@ -164,7 +171,7 @@ class Store(AsyncOnly):
             optional_id(id, "turn id"),
         )
         seconds = None if wait is None else checked_seconds(wait, "wait", zero=True)
-        return TurnContext(transaction, Turn, seconds, hold_user, resume)
+        return TurnContext(transaction, Turn, seconds, hold_user, resume, self._indexes)
 
     def current(self, conversation: Id | None = None, *, writing: bool = False) -> Turn[Any] | None:
         """The innermost running turn of this store, on `conversation` if that is given.
@@ -328,7 +335,53 @@ class Store(AsyncOnly):
 
     async def erase_user(self, user: Id) -> Erasure:
         """Remove the user's state, their own conversations, and their turns from all others."""
-        return await erase_user(self.documents, checked_id(user, "user id"))
+        try:
+            return await erase_user(self.documents, checked_id(user, "user id"))
+        finally:
+            self._indexes.cache.drop(self._namespace, str(user))
+
+    def memory(self, user: Id) -> MemoryContext:
+        """All of a user's memory, as `turn.memory.everywhere` has it, from anywhere.
+
+        Its notes commit with the running turn, or outside one when the block ends.
+        """
+
+        def joined() -> Transaction | None:
+            turn = self.current(writing=True)
+            return None if turn is None else turn.transaction
+
+        own = Transaction(self._connector, self._namespace, None, checked_id(user, "user id"))
+        return MemoryContext(own, joined, self._indexes)
+
+    async def search(
+        self,
+        query: str,
+        *,
+        user: Id,
+        limit: int = 10,
+        kind: HitKind | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> list[Hit]:
+        """The best of the user's notes, and of what they and the model said in their turns."""
+        reach, asked = Reach(checked_id(user, "user id")), Query(query, limit, kind, since, until)
+        return await self._indexes.search(self.documents, reach, asked)
+
+    def find(
+        self,
+        text: str,
+        *,
+        user: Id | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> AsyncIterator[Hit]:
+        """The messages that hold this phrase in any letter case, the latest conversation first."""
+        whose = optional_id(user, "user id")
+        return find(self.documents, Phrase(text), whose, Period.of(since, until))
+
+    async def index(self, user: Id | None = None, *, progress: Progress | None = None) -> int:
+        """Bring the indexes of a user, or of all, up to date. Says of how many conversations."""
+        return await self._indexes.index(self.documents, optional_id(user, "user id"), progress)
 
     async def sweep(self) -> int:
         """Delete the expired conversations of every namespace now, and say how many."""
@@ -532,6 +585,35 @@ class SyncStore:
 
     def erase_user(self, user: Id) -> Erasure:
         return block(self.asynchronous.erase_user(user))
+
+    def memory(self, user: Id) -> AbstractContextManager[SyncMemory]:
+        return self.asynchronous.memory(user).blocking()
+
+    def search(
+        self,
+        query: str,
+        *,
+        user: Id,
+        limit: int = 10,
+        kind: HitKind | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> list[Hit]:
+        search = self.asynchronous.search
+        return block(search(query, user=user, limit=limit, kind=kind, since=since, until=until))
+
+    def find(
+        self,
+        text: str,
+        *,
+        user: Id | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> Iterator[Hit]:
+        return iterate(self.asynchronous.find(text, user=user, since=since, until=until))
+
+    def index(self, user: Id | None = None, *, progress: Progress | None = None) -> int:
+        return block(self.asynchronous.index(user, progress=progress))
 
     def sweep(self) -> int:
         return block(self.asynchronous.sweep())

@@ -7,12 +7,14 @@ from turnstate.engine.jobs import block, iterate, settle
 from turnstate.operate.log import SyncVersion
 from turnstate.store import SyncStore
 from turnstate.turn import branches, deadlocks
+from turnstate.turn.memory import SyncMemory
 from turnstate.turn.snapshot import SyncSnapshot
 from turnstate.turn.turn import SyncTurn
 from turnstate.turn.turn import current as current_turn
 from turnstate.work.worker import SyncWorker
 
 __all__ = [
+    "SyncMemory",
     "SyncSnapshot",
     "SyncStore",
     "SyncTurn",

@@ -19,8 +19,10 @@ from turnstate.format.agenda.agenda import Edit
 from turnstate.format.cells import Cells, Changes
 from turnstate.format.draft import Draft
 from turnstate.format.forgetting import Forgetting
+from turnstate.format.index import memo_cells
 from turnstate.format.kinds import describe
 from turnstate.format.layout import Address
+from turnstate.format.memos import MemoChanges
 from turnstate.format.records import Byline, Changed, Head, new_stamp
 from turnstate.format.view import View
 from turnstate.history.notes import after_removal
@@ -53,6 +55,7 @@ class Plan(NamedTuple):
     orders: int = 0
     """How many of the turn's own orders those are."""
     merged: Sequence[str] = ()
+    memos: MemoChanges = {}  # noqa: RUF012 (never changed)
 
 
 class Unmerged(NamedTuple):
@@ -105,6 +108,8 @@ class Committer:
         scopes = (*plan.deltas, *plan.emptied)
         async with self._hold.lock:
             try:
+                if plan.memos:
+                    scopes = (*scopes, *await self._owners(plan.memos))
                 names = {*plan.edits, *[at.document for at in scopes]}
                 if unheld := names.difference(self._lease.names):
                     await self._start_merging(sorted(unheld))
@@ -118,7 +123,7 @@ class Committer:
                 self._giving_way = call_later(self._patience, self._give_way)
                 return answer
             self._stop_merging()
-            if plan.emptied or plan.forgotten is not None:
+            if plan.emptied or plan.forgotten is not None or None in plan.memos.values():
                 try:
                     await self._database.scrub()
                 except StorageError:
@@ -131,6 +136,12 @@ class Committer:
     async def aside(self, name: bytes, edit: Edit) -> Any:
         """Edit an agenda now, under the lease, and commit nothing else."""
         return (await self._agendas.edit(self._lease, name, edit, regain=self._regain)).result
+
+    async def _owners(self, changes: MemoChanges) -> list[Address]:
+        """The main scopes of the users whose notes these are, each with a view."""
+        owners = [Address("user", None, name, layout.STATE) for name in {at[0] for at in changes}]
+        await self._reload([at for at in owners if at.document not in self.views])
+        return owners
 
     async def _start_merging(self, names: Sequence[bytes]) -> None:
         if self._giving_way is not None:
@@ -181,7 +192,9 @@ class Committer:
             if isinstance(stored, Unmerged):
                 return stored
             drafts, changed = self._drafts(stored, stamp := new_stamp())
-            if not (changed or plan.is_certain):
+            if plan.memos:
+                self._draft_memos(plan.memos, drafts, stamp)
+            if not (drafts and (changed or plan.is_certain)):
                 return stored
             for address in plan.emptied:
                 drafts[address.document].forget_the_past()
@@ -227,6 +240,14 @@ class Committer:
             if keys := drafts[name].change(prefix, changes):
                 changed.append((per, label, keys))
         return drafts, changed
+
+    def _draft_memos(self, changes: MemoChanges, drafts: dict[bytes, Draft], stamp: bytes) -> None:
+        """Unread, so the last to commit wins. To remove one makes no record of an unknown user."""
+        for (name, key), raw in changes.items():
+            if (view := self.views[name]).stamp or raw is not None:
+                if name not in drafts:
+                    drafts[name] = Draft(view, stamp)
+                drafts[name].change_cells(*memo_cells(view.envelope, key, raw))
 
     def _record(self, plan: Plan, draft: Draft, changed: Changed) -> None:
         view = draft.before

@@ -70,11 +70,12 @@ async def credits_for(view: View, numbers: Collection[int], read: Read) -> list[
                 own.update(dict.fromkeys(range(start, stop), plain))
             for byline in commit.bylines:
                 if (number := commit.start + byline.offset) in missing:
-                    own[number] = Credit(byline.time or commit.time, commit.user, byline.meta)
+                    time = byline.time or commit.time
+                    own[number] = Credit(time, commit.user, byline.meta, byline.is_summary)
                     if byline.has_source and not byline.is_summary:
                         repeats[number] = byline.first, byline.time
         missing = {first for first, _ in repeats.values()}.difference(own)
-    for number, (first, time) in sorted(repeats.items()):
+    for number, (first, own_time) in sorted(repeats.items()):
         was = own[first]
-        own[number] = Credit(time or was.time, was.user, own[number].meta)
+        own[number] = was._replace(time=own_time or was.time, meta=own[number].meta)
     return [own[number] for number in numbers]

@@ -66,7 +66,7 @@ class Builder:
         elif cell.raw is not None:
             if cell.key[:1] in layout.EAGER:
                 self._eager += 1
-            else:
+            elif kinds.kind_of(cell.key).is_labelled:
                 self._counts[kinds.key_prefix(cell.key)] += 1
             self._store(cell.key, self._envelope.wrap(cell.key, cell.raw))
 

@@ -93,6 +93,11 @@ class Draft:
             self._record(layout.chunk_key(first + len(chunk)), chunk)
             self._epoch, self._after.messages = self._stamp, KnownMessages()
 
+    def change_cells(self, put: Mapping[bytes, bytes], remove: Sequence[bytes]) -> None:
+        """Cells that no view has and no version keeps, as they are to be stored."""
+        self._put.update(put)
+        self._remove += remove
+
     def rewrite_commit(self, version: int, commit: Commit) -> None:
         self._record(layout.commit_key(version), commit)
 

@@ -10,6 +10,7 @@ from turnstate.arguments import MAX_ID_BYTES, checked_id, optional_id
 from turnstate.errors import CorruptRecord, UnsupportedValue
 from turnstate.format import kinds, layout
 from turnstate.format.codec import MAX_VERSION, decode, encode, version_prefix
+from turnstate.format.memos import Memo
 from turnstate.format.parts import NO_STAMP, Cell, Message, Opening, Step
 from turnstate.format.records import Byline, Changed, Commit, microseconds, moment
 
@@ -141,6 +142,8 @@ class Record(Fields):
             _check_gaps(name, decode(raw), before)
         elif self.type == "state":
             raw = self._versioned(raw)
+        elif prefix == layout.MEMO:
+            Memo.of(raw)
         return Cell(key, raw, before)
 
     def _prefix(self) -> bytes:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from turnstate.backends.contract import Document, Load, Span
-from turnstate.format import chunks, layout
+from turnstate.format import chunks, index, layout
 from turnstate.format.codec import encode
 from turnstate.format.details import without_details
 from turnstate.format.draft import Draft
@@ -48,12 +48,16 @@ class Forgetting:
         first = version + 1 if all(start >= end for start, _ in chosen) else 1
         self._versions = range(first, view.head.version + 1) if unwiped else range(0)
         commits = Span(layout.commit_key(first), layout.kind_span(layout.COMMIT).high)
-        self.load = Load(view.name, [*chunks.spans(unwiped), commits] if unwiped else [])
+        spans = [*chunks.spans(unwiped), commits] if unwiped else []
+        self.load = Load(view.name, [*spans, *index.vector_spans(unwiped)])
 
     def apply(self, draft: Draft, loaded: Document, is_quoted: IsQuoted) -> dict[int, bytes]:
         """Returns the messages that it overwrites, by number."""
         rewritten, lost = overwritten(self._view, loaded.cells, removed := Ranges(self._removed))
         draft.rewrite_chunks(rewritten)
+        if lost:
+            gone = [(number, number + 1) for number in lost]
+            draft.change_cells(*index.without(self._view, loaded.cells, gone))
         if self._has_positions:
             joined = {layout.REMOVED: write_ranges(self._removed)}
             draft.change(layout.GAPS, dict.fromkeys(self._view.removed_cells()) | joined)

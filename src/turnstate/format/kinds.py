@@ -11,6 +11,7 @@ from turnstate.format import layout, records
 from turnstate.format.codec import decode, decode_many, split_version
 from turnstate.format.item import Item
 from turnstate.format.layout import CONVERSATION, SHARED, USER
+from turnstate.format.memos import Memo
 from turnstate.format.ranges import read_ranges
 from turnstate.format.records import Commit
 
@@ -38,7 +39,7 @@ class Kind(NamedTuple):
     """Names one record in an error, with its `{name}` or `{number}`."""
     parse: Callable[[bytes], Any]
     """Decodes all of a payload, and raises if it is no such record."""
-    counted_as: Literal["history", "state", "version", "work"]
+    counted_as: Literal["history", "state", "version", "work", "index"]
     documents: Collection[bytes] = (CONVERSATION,)
     line: str | None = None
     """Its `type` in an export. These are named values, which copies and exports carry one by
@@ -123,6 +124,10 @@ KINDS = {
         "A key in a member scope", _value, "state", line="state", is_labelled=True, is_personal=True
     ),
     layout.UNDO: Kind("The record of an earlier version", _undo, "version"),
+    layout.MEMO: Kind("The note {name!r}", Memo.of, "state", (USER,), line="memory"),
+    layout.MEMO_VECTORS: Kind("The index of the note {name!r}", _pair, "index", (USER,)),
+    layout.TERMS: Kind("The index of the words from message {number} on", _pair, "index"),
+    layout.VECTORS: Kind("The index of the vectors from message {number} on", _pair, "index"),
 }
 _UNKNOWN = Kind("A record", records.unpack, "version")
 

@@ -25,6 +25,7 @@ DUE_FLOOR = 2**52
 STATE, NOTES, GAPS = b"A", b"B", b"C"
 COMMIT, TURN_ID, JOURNAL, MESSAGES = b"c", b"i", b"j", b"m"
 SCOPE, MEMBER, UNDO = b"s", b"t", b"u"
+MEMO, MEMO_VECTORS, TERMS, VECTORS = b"n", b"o", b"x", b"y"
 EAGER = (STATE, NOTES, GAPS)
 EAGER_SPAN = Span(b"A", b"D")
 

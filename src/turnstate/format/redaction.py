@@ -8,7 +8,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Mapping
 
 from turnstate.backends.contract import Document, Span, Write
-from turnstate.format import chunks, journal, kinds, layout, meta
+from turnstate.format import chunks, index, journal, kinds, layout, meta
 from turnstate.format.authorship import Authorship
 from turnstate.format.cells import Cells, patched
 from turnstate.format.details import without_details
@@ -32,6 +32,7 @@ def spans(head: Head, whose: Authorship, commits: Mapping[int, Commit]) -> list[
         for each in commits.values()
         if any(b.has_source for b in each.bylines)
     )
+    mixed += index.vector_spans([(each.start, each.end) for each in commits.values()])
     return [layout.EAGER_SPAN, *map(layout.scope_span, prefixes), UNDO_SPAN, kept, *mixed]
 
 
@@ -67,7 +68,9 @@ def redact(
     put[layout.ERASED_KEY] = envelope.wrap(layout.ERASED_KEY, write_ranges(erased))
     records, unused = _commits(view, document, whose.user, commits, Ranges(erased))
     put.update({key: envelope.pack(key, record) for key, record in records.items()})
-    remove |= unused
+    vectors, unindexed = index.without(view, document.cells, lost)
+    put.update(vectors)
+    remove.update(unused, unindexed)
 
     loss, before = _Loss(lost, notes_after), view.cells(layout.NOTES)
     notes = loss.notes(before, view.gaps, view.head.end)

@@ -69,7 +69,7 @@ class View:
                 name = key[len(prefix) :].decode("utf-8", "surrogatepass")
                 found[prefix][name] = self.envelope.unwrap(key, stored)
         for prefix, values in found.items():
-            if prefix not in layout.EAGER:
+            if kinds.kind_of(prefix).is_labelled:
                 self.envelope.require_count(document.cells, prefix, len(values))
             if prefix == layout.GAPS:
                 self.change(prefix, {**dict.fromkeys(self.scopes[prefix]), **values})

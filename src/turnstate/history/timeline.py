@@ -26,6 +26,8 @@ class Credit(NamedTuple):
     time: int
     user: str | None
     meta: bytes | None
+    is_summary: bool = False
+    """It may hold what others said."""
 
 
 class Stored(Protocol):
@@ -125,6 +127,11 @@ class Timeline:
             del self._added[max(length - self._kept, 0) :]
             self._kept = min(self._kept, length)
             self._shortest = min(self._shortest, length)
+
+    def cut(self) -> int | None:
+        """How many of the stored messages stay, unless that is all of them."""
+        with self._lock:
+            return self._kept if self._kept < len(self._stored) else None
 
     def note(self, name: str) -> bytes | None:
         with self._lock:

@@ -33,6 +33,8 @@ class Stats:
     state_bytes: int = 0
     version_bytes: int = 0
     """Records of commits and turn ids, and earlier values."""
+    index_bytes: int = 0
+    """What `search` has stored: terms and vectors."""
     total_bytes: int = 0
     largest_conversation: str | None = None
     largest_bytes: int = 0

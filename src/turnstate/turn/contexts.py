@@ -1,7 +1,7 @@
 """The context managers that `store.turn` and `store.scope` return."""
 
-from collections.abc import Callable
-from contextlib import AsyncExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager, suppress
 from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
@@ -15,6 +15,7 @@ from turnstate.turn import deadlocks, frames
 from turnstate.turn.frames import Frame
 from turnstate.turn.held import Held
 from turnstate.turn.history import History
+from turnstate.turn.memory import Memory, Searcher, SyncMemory
 from turnstate.turn.telemetry import watched
 from turnstate.turn.transaction import Transaction
 from turnstate.turn.turn import BaseTurn, Parts, SyncTurn
@@ -74,13 +75,14 @@ class TurnContext(_Entering, Generic[TurnT]):
         wait: float | None,
         hold_user: bool,
         resume: bool,
+        searcher: Searcher,
     ) -> None:
         super().__init__(transaction)
-        self._make_turn = make_turn
+        self._make_turn, self._searcher = make_turn, searcher
         self._wait, self._hold_user, self._resume = wait, hold_user, resume
 
     def blocking(self) -> "Blocking[SyncTurn[Any]]":
-        options = self._wait, self._hold_user, self._resume
+        options = self._wait, self._hold_user, self._resume, self._searcher
         return Blocking(TurnContext(self._transaction, SyncTurn, *options))
 
     async def __aenter__(self) -> TurnT:
@@ -89,7 +91,8 @@ class TurnContext(_Entering, Generic[TurnT]):
         holds = 2 if self._hold_user else 1
         self._steps = watched(transaction)
         await self._steps.begin(main, self, holds=holds, wait=self._wait, resume=self._resume)
-        parts = Parts(transaction, main, {}, History(transaction.timeline, transaction.user), {})
+        history = History(transaction.timeline, transaction.user)
+        parts = Parts(transaction, main, {}, history, {}, self._searcher)
         turn = self._make_turn(parts)
         self._frame, self._token = frames.enter_run(parts.variables, turn)
         if (generator := self._frame.generator) is not None:
@@ -153,6 +156,34 @@ class ScopeContext(_Entering):
         connector, namespace = self._transaction.connector, self._transaction.namespace
         wait = min(connector.settings.wait, HOLDER_SECONDS)
         return Held(connector, namespace, [self._address.document], wait=wait)
+
+
+class MemoryContext(_Entering):
+    """Leaving commits the notes, unless it has `joined` a running turn, which does that."""
+
+    _advice = "Write `async with store.memory(...)`, or `with store.sync.memory(...)`."
+
+    def __init__(
+        self, own: Transaction, joined: Callable[[], Transaction | None], searcher: Searcher
+    ) -> None:
+        super().__init__(own)
+        self._joined, self._searcher = joined, searcher
+
+    async def __aenter__(self) -> Memory:
+        user = self._once().user or ""
+        if (transaction := self._joined()) is None:
+            transaction = self._transaction
+            await transaction.begin([layout.address("user", None, None, user)], self)
+        return Memory(transaction, self._searcher, user, None)
+
+    async def __aexit__(self, kind: object, error: BaseException | None, _: object) -> None:
+        if (own := self._transaction).is_open:
+            await (own.commit() if kind is None else own.roll_back(error))
+
+    @contextmanager
+    def blocking(self) -> Iterator[SyncMemory]:
+        with Blocking(self) as memory:
+            yield SyncMemory(memory)
 
 
 class _AsyncContext(Protocol[T_co]):

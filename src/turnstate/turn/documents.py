@@ -90,6 +90,18 @@ class Documents:
 
         return await self.run(scan)
 
+    async def recent(
+        self, user: str | None, before: tuple[int, bytes] | None, limit: int
+    ) -> list[Document]:
+        """Headers of conversations, the latest first."""
+        tag, below = None if user is None else user.encode(), before or (layout.DUE_FLOOR, b"")
+
+        def recent(database: Database) -> Awaitable[list[Document]]:
+            call = database.backend.recent
+            return database.call(partial(call, self.namespace, tag=tag, before=below, limit=limit))
+
+        return await self.run(recent)
+
     async def names(
         self, user: str | None = None, *, kind: bytes = b""
     ) -> AsyncIterator[list[bytes]]:

@@ -137,7 +137,7 @@ class History:
             reader.require_unchanged()
             return [
                 Entry(at, message, moment(time), user, meta and decode(meta))
-                for at, (message, (time, user, meta)) in enumerate(
+                for at, (message, (time, user, meta, _)) in enumerate(
                     zip(messages, found, strict=True), first
                 )
             ]

@@ -317,6 +317,7 @@ class Transaction:
         forgotten = () if self.forgets and self.version else None
         is_certain |= history.is_dirty or forgotten is not None or self._has_new_result()
         is_certain |= bool(self._root.orders)
+        is_certain |= bool(memos := self._root.memos.copy())
         if not (is_certain or deltas):
             return None
         meta_delta = None if self._meta is None else deltas.pop(self._meta, None)
@@ -340,6 +341,7 @@ class Transaction:
             edits=edits,
             merged=[item.id for item in tried[1:]] if final and tried else (),
             orders=len(self._root.orders),
+            memos=memos,
         )
 
     def _result(self) -> bytes | None:
@@ -373,6 +375,7 @@ class Transaction:
             self._root.layer(address).saved(delta, answer[address])
         if self._meta is not None and plan.meta is not None:
             self._root.layer(self._meta).saved(plan.meta, plan.meta.changes)
+        self._root.memos_saved(plan.memos)
         for address in plan.emptied:
             self._root.layer(address).reset()
         if view is not None and is_new and plan.history is not None:

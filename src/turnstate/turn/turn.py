@@ -18,6 +18,7 @@ from turnstate.state.turn_state import TurnState
 from turnstate.turn import frames, orders, steps
 from turnstate.turn.frames import Frame
 from turnstate.turn.history import History, SyncHistory
+from turnstate.turn.memory import Memory, Searcher, SyncMemory
 from turnstate.turn.meta import MetaState
 from turnstate.turn.orders import Incoming
 from turnstate.turn.transaction import Transaction
@@ -41,6 +42,7 @@ class Parts(NamedTuple):
     scopes: dict[Address, TurnState]
     history: History
     variables: dict[Any, Any]
+    searcher: Searcher
 
 
 class BaseTurn(TurnStateContainer, Generic[UserT]):
@@ -218,6 +220,13 @@ class Turn(BaseTurn[UserT]):
         return self._parts.history
 
     @property
+    def memory(self) -> Memory:
+        """What the user has said or noted in this conversation. See `Memory.everywhere`."""
+        if self._user_id is None:
+            raise ValueError("A memory is a user's, and this turn has none. Pass user= to turn().")
+        return Memory(self.transaction, self._parts.searcher, self._user_id, self._conversation_id)
+
+    @property
     def sync(self) -> "SyncTurn[UserT]":
         """The same turn with calls that block, for a tool that runs in a thread."""
         return SyncTurn(self._parts)
@@ -282,6 +291,10 @@ class SyncTurn(BaseTurn[UserT]):
     @property
     def history(self) -> SyncHistory:
         return SyncHistory(self._parts.history)
+
+    @property
+    def memory(self) -> SyncMemory:
+        return SyncMemory(self.asynchronous.memory)
 
     @property
     def asynchronous(self) -> Turn[UserT]:

@@ -1,12 +1,14 @@
 """What a turn, or one branch of it, has done and not yet committed."""
 
 import threading
+from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 from turnstate.errors import BranchError, UnsupportedValue
-from turnstate.format.cells import Cells
+from turnstate.format.cells import Cells, Changes
 from turnstate.format.layout import Address
+from turnstate.format.memos import MemoChanges
 from turnstate.history.timeline import Timeline
 from turnstate.state.layer import Layer
 from turnstate.turn.orders import Order
@@ -31,6 +33,9 @@ class Work:
         self.layers: dict[Address, Layer] = {}
         self.callbacks: list[Callable[[], object]] = []
         self.orders: list[Order] = []
+        self.memos: MemoChanges = {}
+        self.earlier_memos: MemoChanges = {}
+        """For a branch, its turn's changes to notes before the fork."""
 
     def layer(self, address: Address) -> Layer:
         layer = self.layers.get(address)
@@ -39,6 +44,20 @@ class Work:
                 address, Layer(self.loaded[address], self.lock, self.is_frozen)
             )
         return layer
+
+    def change_memo(self, owner: bytes, key: str, raw: bytes | None) -> None:
+        with self.lock:
+            self.memos[owner, key] = raw
+
+    def memos_of(self, owner: bytes, key: str | None = None) -> Changes:
+        """The changes to one user's notes, or to one of them."""
+        with self.lock:
+            seen = ChainMap(self.memos, self.earlier_memos)
+            places = seen if key is None else [(owner, key)]
+            return {at[1]: seen[at] for at in places if at[0] == owner and at in seen}
+
+    def memos_saved(self, saved: MemoChanges) -> None:
+        self.memos = {at: raw for at, raw in self.memos.items() if saved.get(at, b"") != raw}
 
 
 class Fork:
@@ -50,6 +69,7 @@ class Fork:
             layers = list(parent.layers.items())
             self._contents = {address: layer.contents(is_read=False) for address, layer in layers}
             self._timeline = parent.timeline.branch()
+            self._memos = parent.earlier_memos | parent.memos
             self._lent = [
                 (layer, lent, lent.source, lent.baseline, lent.retakes)
                 for _, layer in layers
@@ -65,6 +85,7 @@ class Fork:
         work.layers = {
             at: Layer(cells, parent.lock, is_frozen) for at, cells in self._contents.items()
         }
+        work.earlier_memos = self._memos
         return work
 
     def abandon(self) -> None:
@@ -104,5 +125,6 @@ class Fork:
                 parent.timeline.join(branch.timeline)
                 parent.callbacks += branch.callbacks
                 parent.orders += branch.orders
+                parent.memos |= branch.memos
 
         return apply

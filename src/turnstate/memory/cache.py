@@ -1,0 +1,40 @@
+"""`Cache`: the indexes that were searched last, up to a number of bytes."""
+
+import threading
+from collections import OrderedDict
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+MOST_BYTES = 256 * 1024 * 1024
+
+Key = tuple[bytes, str, str | None]
+"""A namespace, a user, and a conversation or `None` for all of theirs."""
+
+
+class Cache(Generic[T]):
+    """The newest stays even if it alone is larger. Any thread may use it."""
+
+    def __init__(self) -> None:
+        self._entries: OrderedDict[Key, tuple[T, int]] = OrderedDict()
+        self._lock = threading.Lock()
+        self.weight = 0
+
+    def get(self, key: Key) -> T | None:
+        with self._lock:
+            if key not in self._entries:
+                return None
+            self._entries.move_to_end(key)
+            return self._entries[key][0]
+
+    def put(self, key: Key, value: T, weight: int) -> None:
+        with self._lock:
+            self.weight += weight - self._entries.pop(key, (value, 0))[1]
+            self._entries[key] = value, weight
+            while self.weight > MOST_BYTES and len(self._entries) > 1:
+                self.weight -= self._entries.popitem(last=False)[1][1]
+
+    def drop(self, namespace: bytes, user: str) -> None:
+        with self._lock:
+            for key in [key for key in self._entries if key[:2] == (namespace, user)]:
+                self.weight -= self._entries.pop(key)[1]

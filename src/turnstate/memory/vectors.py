@@ -1,0 +1,73 @@
+"""Vectors as they are kept, a byte for each dimension, and how near they are to a query's."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from turnstate.memory.embedder import Embedder
+
+Floats = NDArray[np.float32]
+
+_TEXTS_AT_ONCE = 64
+_ROWS_AT_ONCE = 1024  # so that their floats stay in the processor's cache
+
+
+async def embedded(embedder: Embedder, texts: Sequence[str]) -> list[bytes]:
+    distinct, found = list(dict.fromkeys(texts)), dict[str, bytes]()
+    for start in range(0, len(distinct), _TEXTS_AT_ONCE):
+        some = distinct[start : start + _TEXTS_AT_ONCE]
+        matrix = _checked(embedder, await embedder.call(some.copy()), len(some))
+        largest = np.abs(matrix).max(axis=1, keepdims=True)
+        scaled = np.rint(matrix / np.where(largest, largest, 1) * 127).astype(np.int8)
+        found.update(zip(some, map(bytes, scaled), strict=True))
+    return [found[text] for text in texts]
+
+
+def _checked(embedder: Embedder, answer: object, count: int) -> NDArray[np.float64]:
+    try:
+        matrix = np.array(list(answer), np.float64)  # type: ignore[call-overload]
+    except (TypeError, ValueError):
+        matrix = np.empty(0)
+    if not (
+        matrix.ndim == 2 and len(matrix) == count and matrix.size and np.isfinite(matrix).all()
+    ):
+        raise ValueError(
+            f"The embedder {embedder.name!r} was given {count} texts. It must return as many "
+            "lists of finite numbers, all of one length."
+        )
+    return matrix
+
+
+def _another_length() -> ValueError:
+    return ValueError(
+        "The embedder's vectors differ in length from those that are stored under its name. "
+        "Give another model another name."
+    )
+
+
+class Matrix:
+    """A vector for each row, which is empty where there is none yet."""
+
+    def __init__(self, vectors: Sequence[bytes]) -> None:
+        lengths = set(map(len, vectors)) - {0}
+        if len(lengths) > 1:
+            raise _another_length()
+        absent = bytes(width := max(lengths, default=0))
+        joined = b"".join([vector or absent for vector in vectors])
+        self._rows = np.frombuffer(joined, np.int8).reshape(len(vectors), width)
+        self._norms = np.sqrt(np.einsum("ij,ij->i", self._rows, self._rows, dtype=np.float32))
+        self.weight = len(joined)
+
+    def cosines(self, vector: bytes) -> Floats:
+        """NaN for a row that has no vector."""
+        query, rows = np.frombuffer(vector, np.int8).astype(np.float32), self._rows
+        products = np.zeros(len(rows), np.float32)
+        if rows.size and rows.shape[1] != len(query):
+            raise _another_length()
+        for start in range(0, len(rows) if rows.size else 0, _ROWS_AT_ONCE):
+            some = slice(start, start + _ROWS_AT_ONCE)
+            products[some] = np.einsum("ij,j->i", rows[some].astype(np.float32), query)
+        with np.errstate(invalid="ignore"):
+            cosines: Floats = products / (self._norms * np.linalg.norm(query))
+        return cosines
