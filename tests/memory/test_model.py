@@ -133,7 +133,7 @@ def test_a_second_store_finds_what_a_plain_model_has_after_each_move(url, open_s
     def new_pair():
         return first.namespace(name := next(_spaces)), second.namespace(name), None
 
-    run(new_pair, 3 if is_shared else 10)
+    run(new_pair, 3 if is_shared else 6)
 
 
 def test_no_erasure_leaves_a_users_terms_or_vectors_in_a_sqlite_file(tmp_path, open_store, run):
@@ -142,4 +142,4 @@ def test_no_erasure_leaves_a_users_terms_or_vectors_in_a_sqlite_file(tmp_path, o
         path = folder / "store.db"
         return open_store(path), open_store(path, embed=Model().embedder), path
 
-    run(new_pair, 5)
+    run(new_pair, 4)

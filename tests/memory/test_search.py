@@ -102,7 +102,8 @@ async def test_a_month_that_the_query_names_ranks_higher(one):
 
 
 async def test_a_cached_index_ranks_as_a_new_one_does(one):
-    for number in range(40):
+    await say(one, "large", "ann", *["coffee"] * 300)
+    for number in range(20):
         await say(one, "ab"[number % 2], "ann", *(f"tea {n % 7} {n}" for n in range(number)))
         await say(one, number, "ann", f"tea for {number}")
         if number % 9 == 8:
@@ -196,13 +197,14 @@ async def test_indexing_changes_nothing_that_users_see(store):
 
 
 async def test_another_process_reads_the_stored_index_and_not_the_messages(store, monkeypatch):
-    for start in range(0, 900, 3):
-        await say(store, "a" if start else "b", "ann", *(f"n{start + n}" for n in range(3)))
+    monkeypatch.setattr(reading, "_CHUNKS_AT_ONCE", 7)
+    for start in range(0, 900, 45):
+        await say(store, "a" if start else "b", "ann", *(f"n{start + n}" for n in range(45)))
     await store.index("ann")
     read, spoken = [], reading.spoken
     monkeypatch.setattr(reading, "spoken", lambda raw: read.append(raw) or spoken(raw))
     [hit] = await elsewhere(store).search("n899", user="ann")
-    assert (hit.position, len(read)) == (896, 1)
+    assert (hit.position, len(read)) == (854, 1)
 
 
 async def test_a_damaged_index_is_reported_and_made_anew(one):

@@ -58,6 +58,7 @@ def stats(store: Store, as_json: JsonOption = False) -> None:
             _row("  history", decimal(found.history_bytes)),
             _row("  state", decimal(found.state_bytes)),
             _row("  versions", decimal(found.version_bytes)),
+            *([_row("  indexes", decimal(found.index_bytes))] if found.index_bytes else []),
             *([] if largest is None else [_row("Largest", decimal(found.largest_bytes), largest)]),
         ]
     )
