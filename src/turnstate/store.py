@@ -104,14 +104,15 @@ class Store(AsyncOnly):
     _advice = "Write `async with turnstate.open(...)`, or `with turnstate.open(...).sync`."
 
     def __init__(self, connector: Connector, namespace: Id, indexes: Indexes) -> None:
-        self._connector, self._indexes = connector, indexes
+        self._connector = connector
         self._namespace = checked_id(namespace, "namespace").encode()
         self.documents = Documents(connector, self._namespace)
-        """For turnstate's own use."""
+        self.indexes = indexes
+        """These two are for turnstate's own use."""
 
     def namespace(self, name: Id) -> "Store":
         """Another tenant or bot, on the same connections."""
-        return Store(self._connector, name, self._indexes)
+        return Store(self._connector, name, self.indexes)
 
     def namespaces(self) -> AsyncIterator[str]:
         """The database's namespaces that hold anything, by name."""
@@ -171,7 +172,7 @@ class Store(AsyncOnly):
             optional_id(id, "turn id"),
         )
         seconds = None if wait is None else checked_seconds(wait, "wait", zero=True)
-        return TurnContext(transaction, Turn, seconds, hold_user, resume, self._indexes)
+        return TurnContext(transaction, Turn, seconds, hold_user, resume, self.indexes)
 
     def current(self, conversation: Id | None = None, *, writing: bool = False) -> Turn[Any] | None:
         """The innermost running turn of this store, on `conversation` if that is given.
@@ -294,7 +295,7 @@ class Store(AsyncOnly):
         doubling, and parked after `attempts`. At most `limit` turns, and sends, run at once.
         """
         options = merge, interrupt, attempts, backoff, timeout, limit
-        return Worker(self.documents, handle, send, *options)
+        return Worker(self.documents, self.indexes, handle, send, *options)
 
     def pending(
         self,
@@ -338,7 +339,7 @@ class Store(AsyncOnly):
         try:
             return await erase_user(self.documents, checked_id(user, "user id"))
         finally:
-            self._indexes.cache.drop(self._namespace, str(user))
+            self.indexes.cache.drop(self._namespace, str(user))
 
     def memory(self, user: Id) -> MemoryContext:
         """All of a user's memory, as `turn.memory.everywhere` has it, from anywhere.
@@ -351,7 +352,7 @@ class Store(AsyncOnly):
             return None if turn is None else turn.transaction
 
         own = Transaction(self._connector, self._namespace, None, checked_id(user, "user id"))
-        return MemoryContext(own, joined, self._indexes)
+        return MemoryContext(own, joined, self.indexes)
 
     async def search(
         self,
@@ -365,7 +366,7 @@ class Store(AsyncOnly):
     ) -> list[Hit]:
         """The best of the user's notes, and of what they and the model said in their turns."""
         reach, asked = Reach(checked_id(user, "user id")), Query(query, limit, kind, since, until)
-        return await self._indexes.search(self.documents, reach, asked)
+        return await self.indexes.search(self.documents, reach, asked)
 
     def find(
         self,
@@ -381,7 +382,7 @@ class Store(AsyncOnly):
 
     async def index(self, user: Id | None = None, *, progress: Progress | None = None) -> int:
         """Bring the indexes of a user, or of all, up to date. Says of how many conversations."""
-        return await self._indexes.index(self.documents, optional_id(user, "user id"), progress)
+        return await self.indexes.index(self.documents, optional_id(user, "user id"), progress)
 
     async def sweep(self) -> int:
         """Delete the expired conversations of every namespace now, and say how many."""
@@ -555,7 +556,8 @@ class SyncStore:
         limit: int = 100,
     ) -> SyncWorker:
         options = merge, interrupt, attempts, backoff, timeout, limit
-        return Worker(self.asynchronous.documents, handle, send, *options).sync
+        store = self.asynchronous
+        return Worker(store.documents, store.indexes, handle, send, *options).sync
 
     def pending(
         self,

@@ -154,6 +154,23 @@ async def test_notes_are_exported_restored_checked_and_erased(store):
     assert (await found(store, "peanuts"), await everything(store)) == ([], b"")
 
 
+async def test_a_workers_turn_has_a_memory_which_its_steps_only_read(store):
+    seen = []
+
+    async def handle(turn):
+        turn.memory.add(turn.incoming[0].payload)
+        seen.append(await turn.step("look", lambda: keys(turn.memory)))
+        with pytest.raises(turnstate.StepError):
+            await turn.step("note", turn.memory.add, "from within")
+
+    await store.post("a", "likes tea", user="ann")
+    await store.post("b", "tea for later", user="ann", after=1000)
+    await store.worker(handle).drain()
+    [hit] = await store.search("tea within", user="ann")
+    assert (hit.text, seen) == ("likes tea", [[hit.key]])
+    assert (await collect(store.find("tea")), await store.index()) == ([], 1)
+
+
 def test_memory_blocks_under_the_blocking_store(open_store):
     store = open_store("memory://", embed=Model().embedder).sync
     with store.turn("a", user="ann") as turn:

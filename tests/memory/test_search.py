@@ -291,7 +291,7 @@ async def test_the_cache_of_indexes_is_bounded(one, monkeypatch):
     for user in map(str, range(30)):
         await say(one, user, user, "tea")
         assert await found(one, "tea", user=user) == ["tea"]
-    assert 25_000 < one._indexes.cache.weight <= 50_000
+    assert 25_000 < one.indexes.cache.weight <= 50_000
 
 
 async def test_conversations_of_the_first_release_are_searchable(tmp_path, open_store):

@@ -1,6 +1,7 @@
 """`Corpus`: what a process knows of one user's memory. Once it is cached, only a copy changes."""
 
 import copy
+from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from functools import partial
@@ -23,6 +24,7 @@ from turnstate.turn.documents import Documents
 Place = tuple[bytes, int | str]
 """A piece's document and key."""
 
+_PAST_CHATS = layout.kind_span(layout.CONVERSATION).high  # pending work is tagged too
 _NEVER = datetime.max.replace(tzinfo=UTC)
 _HEADERS_AT_ONCE, _CHATS_AT_ONCE = 1000, 200
 _CORPUS_BYTES, _CHAT_BYTES, _NOTE_BYTES = 8000, 1000, 500
@@ -95,9 +97,10 @@ class Corpus:
         own, *found = await database.read(namespace, loads)
         stamps = {header.name: header.stamp for header in found if header}
         scan = partial(database.backend.scan, namespace, tag=self.user.encode())
-        after = b"" if self._conversation is None else None
+        after = layout.CONVERSATION if self._conversation is None else None
         while after is not None:
             page = await database.call(partial(scan, after=after, limit=_HEADERS_AT_ONCE))
+            page = page[: bisect_left(page, _PAST_CHATS, key=lambda header: header.name)]
             stamps.update({header.name: header.stamp for header in page if header.head})
             after = page[-1].name if len(page) == _HEADERS_AT_ONCE else None
         return stamps, own

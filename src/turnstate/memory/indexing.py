@@ -34,7 +34,7 @@ async def index(
 
 async def _names(documents: Documents, user: str | None) -> AsyncIterator[list[bytes]]:
     async for page in documents.names(user):
-        yield page
+        yield [name for name in page if name[:1] not in layout.AGENDAS]
     if user is not None:
         yield [layout.user_name(user)]
 

@@ -100,7 +100,7 @@ class Memory:
     def _change(self, key: str, raw: bytes | None) -> None:
         if self._transaction.is_sealed:
             raise TurnStateSealedError("This turn is sealed. Open a new turn to change a note.")
-        self._transaction.work().change_memo(self._name, key, raw)
+        self._transaction.writable_work().change_memo(self._name, key, raw)
 
     async def get(self, key: Id) -> Note | None:
         return next(iter(await self._notes(checked_id(key, "note's key"))), None)

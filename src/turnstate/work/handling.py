@@ -40,9 +40,10 @@ class Handling(Visit):
             documents.connector, documents.namespace, conversation, item.user, item.id
         )
         wait = 0 if line is None else line.seconds
+        options = wait, True, True, self._crew.searcher
         claimed, has_run = None, False
         try:
-            async with TurnContext[Turn[Any]](transaction, Turn, wait, True, True) as turn:
+            async with TurnContext[Turn[Any]](transaction, Turn, *options) as turn:
                 if line is not None:
                     await line.leave()
                 claimed = await self._claim(item, lambda edit: finish(transaction.aside(edit)))

@@ -16,6 +16,7 @@ from turnstate.format.agenda.trying import Claimed, Ending, Next, Policy
 from turnstate.format.item import Item
 from turnstate.format.records import new_stamp
 from turnstate.turn.documents import Documents
+from turnstate.turn.memory import Searcher
 from turnstate.turn.orders import Order
 from turnstate.work import posting
 
@@ -31,6 +32,7 @@ class Crew(Protocol):
     """What a visit needs of its worker."""
 
     documents: Documents
+    searcher: Searcher
     policy: Policy
     timeout: float
     is_stopping: bool

@@ -19,6 +19,7 @@ from turnstate.format.agenda.trying import Policy
 from turnstate.history.budget import require_count
 from turnstate.turn.contexts import AsyncOnly
 from turnstate.turn.documents import Documents
+from turnstate.turn.memory import Searcher
 from turnstate.work import calls
 from turnstate.work.dispatcher import Dispatcher
 from turnstate.work.handling import Handling
@@ -42,6 +43,7 @@ class _Shift:
 
     def __init__(self, worker: "Worker") -> None:
         self.documents, self.policy, self.timeout = worker.documents, worker.policy, worker.timeout
+        self.searcher = worker.searcher
         self.suspects, self.watching = asyncio.Lock(), dict[bytes, asyncio.Event]()
         self._mailbox = Mailbox(asyncio.get_running_loop())
         self._dispatchers: dict[bytes, Dispatcher] = {}
@@ -124,6 +126,7 @@ class Worker(AsyncOnly):
     def __init__(
         self,
         documents: Documents,
+        searcher: Searcher,
         handle: Handle | None,
         send: Send | None,
         merge: Seconds | None,
@@ -144,6 +147,7 @@ class Worker(AsyncOnly):
         require_count("attempts", attempts, 1)
         require_count("limit", limit, 1)
         self.documents, self.handle, self.send, self.limit = documents, handle, send, limit
+        self.searcher = searcher
         self.timeout = checked_seconds(timeout, "timeout")
         self.policy = Policy(
             None if merge is None else checked_seconds(merge, "merge", zero=True),
