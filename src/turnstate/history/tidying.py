@@ -97,8 +97,9 @@ def detached(items: Sequence[Item]) -> Sequence[Item]:
 
 @remembered
 def _user_message(_: Sequence[Item], text: str, format_: Format) -> Sequence[Item]:
-    is_plain = not isinstance(format_, ProviderFormat) or format_ is formats.ANTHROPIC
-    writer = format_ if isinstance(format_, ProviderFormat) and not is_plain else formats.CHAT
+    """Plain talk wherever that will do, so that it stays the same once the provider is known."""
+    needs_own = isinstance(format_, ProviderFormat) and format_ is not formats.ANTHROPIC
+    writer = formats.PROVIDERS[format_.name] if needs_own else formats.CHAT
     return new_items(writer.write("user", [Part("text", text)]))
 
 

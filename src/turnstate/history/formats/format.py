@@ -51,7 +51,7 @@ class Format(ABC):
     most_documents: int | None = None
 
     def __init__(self) -> None:
-        self.alone = frozenset({self.name})
+        self.alone = frozenset({self.name})  # what a message fits that no other format takes
 
     @abstractmethod
     def read(self, message: Message) -> Reading: ...
