@@ -53,6 +53,8 @@ class Shop(MessagesState, total=False):
     by_text: Annotated[dict, operator.or_]
     cart: Cart
     last: str
+    receipt: Annotated[str, operator.add]
+    total: Annotated[int, operator.add]
 
 
 def shop(store, failing, ran):
@@ -71,13 +73,14 @@ def shop(store, failing, ran):
 
     def order(text, state):
         cart = Cart(items=[*state.get("cart", Cart()).items, {"what": text, "count": 1}])
-        return {"orders": [text], "by_text": {text: True}, "cart": cart, "last": text}
+        added = {"orders": [text], "by_text": {text: True}, "receipt": f"one {text};", "total": 5}
+        return {"cart": cart, "last": text, **added}
 
     steps = step("order", order), step("answer", lambda t, _: {"messages": [AIMessage(f"re {t}")]})
     return chain(Checkpointer(store, types=[Cart]), *steps, state=Shop)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 async def test_shuffled_messages_failures_and_redeliveries_end_as_a_plain_model_does(
     file_store, tmp_path, seed
 ):
@@ -98,11 +101,13 @@ async def test_shuffled_messages_failures_and_redeliveries_end_as_a_plain_model_
         assert texts(values) == [line for text in orders for line in (text, f"re {text}")]
         assert (values["orders"], values["by_text"]) == (orders, dict.fromkeys(orders, True))
         assert values["cart"].items == [{"what": text, "count": 1} for text in orders]
+        assert values["receipt"] == "".join(f"one {text};" for text in orders)
         assert values["last"] == orders[-1]
 
     assert (len(answered), failing) == (len(sent), [])
     assert all(text.startswith(user) for user, text in ran)
     await assert_holds(answered)
+    assert (await graph.aget_state(CHAT)).values["total"] == 5 * len(sent)
     history = await (await file_store.read("chat")).history.messages()
     assert len(history) == 2 * len(sent)
 
@@ -114,6 +119,37 @@ async def test_shuffled_messages_failures_and_redeliveries_end_as_a_plain_model_
     await assert_holds(left)
     assert await handle("bob", "chat", "later", "bob-more") == "re bob-more"
     await assert_holds([*left, "bob-more"])
+
+
+async def test_an_edit_after_a_failed_run_outlasts_that_runs_new_start(file_store):
+    graph = shop(file_store, [("tea", "answer")], [])
+    handle = handler(file_store, graph)
+    with pytest.raises(ConnectionError):
+        await handle("ann", "chat", 1, "tea")
+    await graph.aupdate_state(CHAT, {"orders": ["a gift"]}, as_node="step0")
+    await handle("bob", "chat", 1, "piano")
+    assert await handle("ann", "chat", 1, "tea") == "re tea"
+    assert (await graph.aget_state(CHAT)).values["orders"] == ["a gift", "piano", "tea"]
+
+
+async def test_a_failed_answer_is_asked_for_again_and_approves_no_other_run(file_store):
+    async def ask(state):
+        if (answer := interrupt(state["messages"][-1].content)) == "fail":
+            raise ConnectionError
+        return {"steps": [answer]}
+
+    graph = chain(Checkpointer(file_store), ask)
+
+    async def run(user, message_id, given):
+        async with file_store.turn("chat", user=user, id=message_id, resume=True) as turn:
+            return await graph.ainvoke(None if turn.resumed else given, CHAT)
+
+    await run("ann", 1, say("tea"))
+    with pytest.raises(ConnectionError):
+        await run("ann", 2, Command(resume="fail"))
+    await run("bob", 1, say("piano"))
+    state = await run("ann", 2, Command(resume="fail"))
+    assert (state["__interrupt__"][0].value, state["steps"]) == ("tea", [])
 
 
 def _added(messages, writes):

@@ -6,6 +6,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 
 from turnstate.integrations.langgraph.objects import Objects
+from turnstate.integrations.langgraph.outlines import NO_CHANCE
 from turnstate.integrations.langgraph.values import GONE
 
 
@@ -21,6 +22,8 @@ def changed(old: Any, new: Any, onto: Any, objects: Objects, *, adding: bool) ->
             fields = _dict(old, new, whole[2], objects, adding=adding)
             return objects.assemble(whole[0], whole[1], whole[2] | fields)
         before, after = (() if each is GONE else each for each in (old, new))
+        if isinstance(onto, str) and not adding:
+            return _without_end(before or "", after or "", onto)
         if isinstance(onto, dict):
             return _dict(dict(before), dict(after), onto, objects, adding=adding)
         if isinstance(onto, set):
@@ -30,6 +33,14 @@ def changed(old: Any, new: Any, onto: Any, objects: Objects, *, adding: bool) ->
         if isinstance(onto, list | tuple):
             return type(onto)(_list(before, after, [*onto], adding=adding))
     return new if adding else onto
+
+
+def _without_end(grown: str, start: str, text: str) -> str:
+    """`text` without what `start` grew by, if it is a text that grows, as with `operator.add`."""
+    is_sure = start or (len(grown) >= NO_CHANCE and text.startswith(grown))
+    grows = is_sure and grown.startswith(start)
+    place = text.rfind(end := grown[len(start) :], 0, len(grown))
+    return text[:place] + text[place + len(end) :] if grows and place >= 0 else text
 
 
 def _dict(old: Any, new: Any, onto: Any, objects: Objects, *, adding: bool) -> Any:

@@ -65,11 +65,10 @@ def _defaults(type_: str) -> dict[str, Any]:
 
 
 @cache
-def _blank(type_: str) -> tuple[BaseMessage, list[tuple[str, Any]]]:
-    """A message to make others from, and those of its defaults that each needs a copy of."""
-    cls, defaults = MESSAGE_CLASSES[type_], _defaults(type_)
-    blank = cls.model_construct(**dict.fromkeys(cls.model_fields.keys() - defaults))
-    return blank, [(name, item) for name, item in defaults.items() if type(item) in (dict, list)]
+def _blank(type_: str) -> tuple[dict[str, Any], list[str]]:
+    """Every field in its order, and those whose default each message needs a copy of."""
+    fields = dict.fromkeys(MESSAGE_CLASSES[type_].model_fields) | _defaults(type_)
+    return fields, [name for name, item in fields.items() if type(item) in (dict, list)]
 
 
 def _likeness(fields: dict[str, Any]) -> Any:
@@ -170,6 +169,16 @@ class Messages:
         if (stored := self._by_number.get(number)) is None:
             return GONE
         # The class's own constructor would rewrite it: it brings back tool calls that were removed.
-        blank, mutable = _blank(stored.type)
-        fields = {name: default.copy() for name, default in mutable}
-        return blank.model_copy(update=fields | codec.unpack(stored.data))
+        cls, (blank, mutable) = MESSAGE_CLASSES[stored.type], _blank(stored.type)
+        fields = blank | {name: blank[name].copy() for name in mutable} | codec.unpack(stored.data)
+        message = cls.__new__(cls)
+        extra = {name: fields.pop(name) for name in stored.data if name not in blank}
+        message.__setstate__(
+            {
+                "__dict__": fields,
+                "__pydantic_extra__": extra,
+                "__pydantic_fields_set__": {*stored.data},
+                "__pydantic_private__": None,
+            }
+        )
+        return message

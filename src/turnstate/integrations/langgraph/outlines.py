@@ -7,6 +7,7 @@ from it by being another object.
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 from turnstate.integrations.langgraph.values import GONE, ROLES, Tree, mark, marked
@@ -14,7 +15,7 @@ from turnstate.integrations.langgraph.words import Words, parts
 
 _NO_WORDS = frozenset({None, "", "messages", "role", "type", *ROLES})
 _OWN = object()
-_NO_CHANCE = 12  # no text begins by chance with all of an earlier one that is this long
+NO_CHANCE = 12  # no text begins by chance with all of an earlier one that is this long
 
 Keep = Callable[[Tree], Tree]
 """Stores a part as the user's, and gives what points to it."""
@@ -48,7 +49,8 @@ class Outlines:
             return tree
         self._user = user
         for name, outline in self._lent[self._indexed :]:
-            self._index(outline, None, name, is_channel=True)
+            if has_words(outline):
+                self._index(outline, None, name, is_channel=True)
         self._indexed = len(self._lent)
 
         def keep_words(part: Tree) -> Tree:
@@ -167,12 +169,27 @@ class Outlines:
         return mark("dict", outlines)
 
     def _continued(self, channel: Any, text: str, keep: Keep) -> Tree:
-        """A channel's text that has grown at its end, as with `operator.add`."""
+        """A channel's text that grows, as with `operator.add`, and so holds others' pieces."""
         for earlier, pieces in reversed(self._texts.get(channel, {}).items()):
             rest = text[len(earlier) :] if earlier and text.startswith(earlier) else ""
-            if rest and (len(earlier) >= _NO_CHANCE or rest.endswith((*self.written[channel],))):
+            is_sure = len(earlier) >= NO_CHANCE or rest.endswith((*self.written[channel],))
+            if rest and is_sure:
                 return mark("text", [*pieces, keep(rest)])
+            others = [each for each in pieces if self._is_others(each)]
+            if others and len(pieces) > 1:  # the user's own may have been taken out
+                gaps, rest = [], text
+                for piece in others:
+                    gap, found, rest = rest.partition(self._whole(piece))
+                    gaps.append(gap)
+                if found:
+                    kept = [gap and keep(gap) for gap in (*gaps, rest)]
+                    joined = chain.from_iterable(zip(kept, [*others, ""], strict=True))
+                    return mark("text", [each for each in joined if each])
         return _OWN
+
+    def _is_others(self, piece: Tree) -> bool:
+        found = marked(piece)
+        return bool(piece) if not found else self.words.author(found) not in (self._user, None)
 
 
 def _relinked(tree: Tree, old: Tree) -> Tree:

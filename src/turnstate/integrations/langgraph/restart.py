@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime
+from decimal import Decimal
 from typing import Any
 
 from langchain_core.messages import AIMessage
@@ -34,14 +35,22 @@ def _input_version(entry: Entry) -> Any:
     return checkpoint["versions_seen"].get(_INPUT, {}).get(_INPUT)
 
 
+def _source(entry: Entry) -> Any:
+    return entry.record["metadata"].get("source")
+
+
 def _goes_on(entry: Entry, earlier: Entry | None) -> bool:
     """Whether both are of one run."""
     return (
         earlier is not None
         and entry.record["parent"] == earlier.id
-        and entry.record["metadata"].get("source") != "input"
+        and _source(entry) != "input"
         and _input_version(entry) == _input_version(earlier)
     )
+
+
+def _is_call(message: Any) -> bool:
+    return isinstance(message, AIMessage) and bool(message.tool_calls)
 
 
 async def before_open_calls(thread: Thread, log: Log, entry: Entry) -> Entry:
@@ -49,10 +58,7 @@ async def before_open_calls(thread: Thread, log: Log, entry: Entry) -> Entry:
 
     A new input discards the steps in between. With none, their stored writes are applied again.
     """
-    while any(
-        type(value) is list and value and isinstance(value[-1], AIMessage) and value[-1].tool_calls
-        for value in (await thread.state(log, entry, lend=False)).values()
-    ):
+    while any(map(_is_call, await thread.last_messages(log, entry))):
         if not _goes_on(entry, parent := await log.parent(entry)) or parent is None:
             break
         entry = parent
@@ -81,6 +87,9 @@ async def restart(
         # The next run may have begun before this one's last steps.
         ids, parent = [entry.id for entry in run], following.record["parent"]
         del run[: ids.index(parent) if parent in ids else 0]
+        # What others did with `update_state` since is not this run's to take out.
+        edits = [n for n, e in enumerate(run[:-1]) if _source(e) == "update" and not is_own(e)]
+        del run[: max(edits, default=-1) + 1]
         await _restart(thread, log, run, newest, next_version)
     return found
 
@@ -101,6 +110,10 @@ async def _restart(
     triggers = {name: value for name, value in start.items() if name.startswith(_TRIGGERS)}
     before, start, after, now = map(_without_triggers, (before, start, after, now))
     undone = _applied(thread, after, before, now, adding=False)
+    for name, value in now.items():
+        old, new = before.get(name, 0), after.get(name, 0)
+        if _are_numbers(old, new, value) and old != new and await _is_sum(thread, log, name, first):
+            undone[name] = value - (new - old)
     redone = _applied(thread, before, start, undone, adding=True) | triggers
 
     checkpoint = thread.codec.unpack(newest.record["checkpoint"])
@@ -129,6 +142,25 @@ async def _restart(
         about = metadata | {"source": source, "step": step}
         await thread.put_checkpoint("", parent_id, checkpoint, about, fresh, marks)
         parent_id, marks = checkpoint["id"], {}
+
+
+def _are_numbers(*values: Any) -> bool:
+    return all(type(value) in (int, float, Decimal) for value in values)
+
+
+async def _is_sum(thread: Thread, log: Log, channel: str, first: Entry) -> bool:
+    """Whether a step since `first` shows that the channel adds up what is written to it."""
+    async for entry in log.entries():
+        if entry.id == first.id or (parent := await log.parent(entry)) is None:
+            break
+        writes = [write for write in parent.pending() if write[1] == channel]
+        written = [value for *_, value in await thread.writes(writes, lend=False)]
+        values = [(await thread.values(log, each)).get(channel) for each in (parent, entry)]
+        if written and len(values := await thread.unpack(values)) == 2:
+            old, new = values
+            if old and _are_numbers(old, *written) and new == sum(written, old) != old:
+                return True
+    return False
 
 
 def _applied(thread: Thread, *states: dict[str, Any], adding: bool) -> dict[str, Any]:

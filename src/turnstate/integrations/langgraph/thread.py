@@ -6,7 +6,6 @@ then made under a lock, in an order that is valid wherever another thread's save
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from hashlib import blake2b
 from secrets import token_hex
 from typing import Any, Self, cast
@@ -30,7 +29,7 @@ _SMALL = 200  # an unchanged value up to this size is repeated; a larger one is 
 _RECENT = 32
 _Outline = Callable[[str, Tree], Tree]
 _BOOKKEEPING = frozenset({"source", "step", "parents", "run_id", "counters_since_delta_snapshot"})
-_COUNTERS = ("messages", "said", "page", "page size")
+_COUNTERS = ("messages", "said")
 
 
 class _Kept:
@@ -41,6 +40,7 @@ class _Kept:
         self.logs: dict[str, Contents] = {}
         self.messages: Messages | None = None
         self.outlines = Outlines()
+        self.page: Page | None = None
         self.said: dict[str, list[int]] = {}
         """Where the words are that this turn has stored."""
 
@@ -125,6 +125,13 @@ class Thread:
         values = {channel: self.codec.unpack(outline) for channel, outline in outlines.items()}
         return {channel: value for channel, value in values.items() if value is not GONE}
 
+    async def last_messages(self, log: Log, entry: Entry) -> list[Any]:
+        """Of each channel that is a list of them."""
+        outlines = (await self.values(log, entry)).values()
+        ends = [marked(each[-1]) for each in outlines if type(each) is list and each]
+        last = [mark("message", end[2] - 1) for end in ends if end and end[0] == "range"]
+        return cast(list[Any], await self.unpack(last))
+
     async def _last_left(self, log: Log, entry: Entry, channel: str) -> Tree:
         while parent := await log.parent(entry):
             entry, outline = parent, (await self.values(log, parent)).get(channel, GONE)
@@ -138,7 +145,11 @@ class Thread:
         return bool(found) and found[0] == "said" and self.outlines.words.tree(found) is GONE
 
     async def metadata(self, entry: Entry) -> dict[str, Any]:
-        own = await self.unpack(entry.record["about"]) if "about" in entry.record else GONE
+        own = await self.unpack(about) if (about := entry.record.get("about")) else GONE
+        if own is not GONE and (found := marked(about)) and found[::3] == ["said", 1]:
+            # The same user's next run is likely to have the same.
+            words = self.outlines.words
+            self._kept.said[repr([words.author(found), words.tree(found)])] = found[1:3]
         return {**self.codec.unpack(entry.record["metadata"]), **({} if own is GONE else own)}
 
     async def writes(self, writes: Sequence[Sequence[Any]], *, lend: bool = True) -> list[Any]:
@@ -254,14 +265,16 @@ class Thread:
         self, namespace: str, log: Log, record: Record, fill: Callable[[_Outline], None]
     ) -> None:
         turn = cast(Turn[Any], self.view)
-        page = await Page.of(turn, self.root) if turn.user_id is not None else None
+        kept = self._kept
+        if turn.user_id is not None and (kept.page is None or kept.page.is_full):
+            kept.page = await Page.of(turn, self.root)
         with self._kept.lock:
             messages = self._messages
             messages.count = self.root.get("messages", 0)  # a newer `Messages` may have counted on
             try:
                 if self._base:
                     self.outlines.base = {k: self.codec.pack(v) for k, v in self._base.items()}
-                fill(partial(self._outline, page))
+                fill(self._outline)
                 if messages.added:
                     self.root["messages"] = messages.count
                     turn.history.extend(messages.added)
@@ -276,8 +289,9 @@ class Thread:
             self.append(namespace, log, record)
         await log.turn_page_if_full()
 
-    def _outline(self, page: Page | None, channel: str, tree: Tree) -> Tree:
+    def _outline(self, channel: str, tree: Tree) -> Tree:
         """Stores the user's words in `tree`. Those of a turn with no user stay in place."""
+        page = self._kept.page
         cell: list[Any] = [self.view.user_id]
         pointers: list[Tree] = []
 

@@ -4,6 +4,7 @@ A record has `["said", page, number, *path]` in its place. Each number is a key,
 """
 
 from collections.abc import Iterable
+from copy import copy
 from functools import reduce
 from typing import Any
 
@@ -14,6 +15,7 @@ from turnstate.integrations.plain import put
 
 _SCOPE = "langgraph/said#{}"
 _PAGE_BYTES = 16 * 1024
+_NONE = 0, 0, 0
 
 
 def parts(tree: Tree) -> list[Tree]:
@@ -41,17 +43,16 @@ class Words:
     def __init__(self) -> None:
         self._cells: dict[int, list[Any] | None] = {}
         """Each is [user, *parts], or `None` if it was erased."""
-        self._unused: dict[str, Any] = {}
-        """The others on the same pages."""
         self._parts: dict[int, list[Tree]] = {}
 
     async def load(self, view: View, wanted: Iterable[tuple[int, int]]) -> None:
+        pages: dict[int, TurnState] = {}
         for page, number in wanted:
             if number not in self._cells:
-                if str(number) not in self._unused:
-                    scope = await view.scope(_SCOPE.format(page), per="conversation")
-                    self._unused |= scope.to_dict()
-                self._cells.setdefault(number, _with_own_keys(self._unused.get(str(number))))
+                if page not in pages:
+                    # A copy decodes only what is asked for, and no save looks at that again.
+                    pages[page] = copy(await view.scope(_SCOPE.format(page), per="conversation"))
+                self._cells.setdefault(number, _with_own_keys(pages[page].get(str(number))))
 
     def author(self, said: list[Any]) -> str | None:
         cell = self._cells[said[2]]
@@ -68,28 +69,29 @@ class Words:
 
 
 class Page:
-    """Where a turn adds words. The root scope has the page's number and size, and their count."""
+    """Where a turn adds words. The root's "said" is their count, and the last page and its size."""
 
     def __init__(self, root: TurnState, number: int, scope: TurnState) -> None:
         self._root, self._number, self._scope = root, number, scope
+        self.is_full = False
 
     @classmethod
     async def of(cls, turn: Turn[Any], root: TurnState) -> "Page":
-        size = root.get("page size", 0)
-        number = root.get("page", 0) + (size >= _PAGE_BYTES)
+        _, page, size = root.get("said", _NONE)
+        number = page + (size >= _PAGE_BYTES)
         return cls(root, number, await _open(turn, number))
 
     def add(self, cell: list[Any], size: int) -> list[int]:
-        root, number = self._root, self._root.get("said", 0)
-        if self._number > root.get("page", 0):
-            root["page"], root["page size"] = self._number, 0
-        root["said"], root["page size"] = number + 1, root.get("page size", 0) + size
-        put(self._scope, str(number), cell)
-        return [self._number, number]
+        count, page, used = self._root.get("said", _NONE)
+        size += used if self._number <= page else 0
+        put(self._root, "said", [count + 1, max(page, self._number), size])
+        put(self._scope, str(count), cell)
+        self.is_full = size >= _PAGE_BYTES
+        return [self._number, count]
 
 
 async def remove_all_but(turn: Turn[Any], root: TurnState, held: set[tuple[int, int]]) -> None:
-    for page in range(root.get("page", 0) + 1):
+    for page in range(root.get("said", _NONE)[1] + 1):
         scope = await _open(turn, page)
         for key in scope:
             if (page, int(key)) not in held:
