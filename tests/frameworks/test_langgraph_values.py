@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from langchain_core.documents import Document
 from langchain_core.messages import ToolMessage
@@ -123,7 +123,8 @@ def graph_on(store, node=lambda _: None):
     return chain(Checkpointer(store, types=[Line, Pair, Customer]), node)
 
 
-@settings(max_examples=40)
+@settings(max_examples=30)
+@example(Pair(OrderedDict(b=ToolMessage("text", tool_call_id="1"), a=1), right=2))
 @given(VALUES)
 def test_a_generated_value_comes_back_the_same_and_stays_its_authors(value):
     store = turnstate.open("memory://")

@@ -78,7 +78,8 @@ class Outlines:
             return
         if type(tree) in (list, dict) or not is_channel or any(_telling(tree)):
             identity = id(tree) if at is None and type(tree) in (list, dict) else repr(at)
-            self._others.setdefault(self._likeness(tree, place), {})[identity] = outline
+            whole = self._resolved(tree) if at is None else tree
+            self._others.setdefault(self._likeness(whole, place), {})[identity] = outline
         for index, part in enumerate(parts(tree)):
             if not _is_dict(tree):
                 self._index(part, at and [*at, index], place)
@@ -98,6 +99,21 @@ class Outlines:
     def _whole(self, outline: Tree) -> Tree:
         found = marked(outline)
         return self.words.tree(found) if found and found[0] == "said" else outline
+
+    def _resolved(self, outline: Tree) -> Tree:
+        """The tree that its value gives, if nothing of it was erased."""
+        match marked(outline):
+            case "said", *_:
+                return self._whole(outline)
+            case "any", copies:
+                return self._resolved(copies[0])
+            case "dict", pairs:
+                pairs = self._resolved(pairs)
+                is_plain = not any(type(key) is dict or key == "__as__" for key, _ in pairs)
+                return dict(pairs) if is_plain else mark("dict", pairs)
+        if type(outline) is dict:
+            return {key: self._resolved(item) for key, item in outline.items()}
+        return [*map(self._resolved, outline)] if type(outline) is list else outline
 
     def _likeness(self, tree: Tree, place: Hashable) -> Hashable:
         """A value with nothing telling in it, such as `[1, True]`, is known only in its place."""
@@ -221,7 +237,9 @@ def _is_dict(tree: Tree) -> bool:
 def _telling(tree: Tree) -> Iterator[int]:
     """The ids of its values but for those, like `True` or 1, that all equal ones share."""
     kind = type(tree)
-    if kind in (list, dict):
+    if (found := marked(tree)) and found[0] in ("message", "range"):
+        yield 0  # its number tells
+    elif kind in (list, dict):
         for part in parts(tree):
             yield from _telling(part[1] if _is_dict(tree) else part)
     elif kind in (str, bytes):
