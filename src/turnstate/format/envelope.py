@@ -88,10 +88,16 @@ class Envelope:
                 f"{describe(self.document, key)} is not encrypted, and the store has a key. If "
                 "it dates from before the key, open with key=[key, None] and call reencrypt()."
             )
+        if not flags & COMPRESSED:
+            return payload
         try:
-            return zstd.decompress(payload) if flags & COMPRESSED else payload
+            frame = zstd.ZstdDecompressor()  # `zstd.decompress` takes half as long again
+            payload = frame.decompress(payload)
+            if frame.eof:
+                return payload
         except zstd.ZstdError:
-            raise self.damaged(key, "cannot be decompressed") from None
+            pass
+        raise self.damaged(key, "cannot be decompressed")
 
     def _decrypt(self, flags: int, key: bytes, payload: bytes) -> bytes:
         if (cipher := self._cipher) is None:
