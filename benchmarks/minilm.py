@@ -2,7 +2,7 @@
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from onnxruntime import InferenceSession
+from onnxruntime import InferenceSession, SessionOptions
 from tokenizers import Tokenizer
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
@@ -10,7 +10,9 @@ MODEL = "Xenova/all-MiniLM-L6-v2"
 _tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
 _tokenizer.no_padding()
 _tokenizer.enable_truncation(256)
-_model = InferenceSession(hf_hub_download(MODEL, "onnx/model.onnx"))
+_options = SessionOptions()
+_options.intra_op_num_threads = 1  # on one text at a time, more only spin
+_model = InferenceSession(hf_hub_download(MODEL, "onnx/model.onnx"), _options)
 
 
 def embed(texts):
