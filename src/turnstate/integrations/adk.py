@@ -111,7 +111,7 @@ class SessionService(BaseSessionService):
             conversations.add(turn.conversation_id)
         sessions = []
         for conversation in conversations:
-            key = _key_of(conversation)
+            key = key_of(conversation)
             if key is None or key.app != app_name or user_id not in (None, key.user):
                 continue
             if found := await self._get(conversation, key, _NO_EVENTS):
@@ -186,7 +186,7 @@ class SessionService(BaseSessionService):
         return conversation
 
 
-def _key_of(conversation: str) -> _Key | None:
+def key_of(conversation: str) -> _Key | None:
     names = [unquote(name) for name in conversation.split("/")]
     if len(names) == 3 and names[1] and conversation_id(*names) == conversation:
         return _Key(*names)

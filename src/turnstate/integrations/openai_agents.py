@@ -1,4 +1,4 @@
-"""A session for the OpenAI Agents SDK. Its items are the conversation's history."""
+"""For the OpenAI Agents SDK: a session whose items are the history, and tools for memory."""
 
 from typing import Any, cast
 
@@ -11,9 +11,10 @@ from turnstate.integrations.joining import (
     speaker,
     writing,
 )
+from turnstate.integrations.recall import MemoryTools
 
 with needing("openai-agents"):
-    from agents import SessionSettings, TResponseInputItem
+    from agents import ModelBehaviorError, SessionSettings, Tool, TResponseInputItem, function_tool
     from agents.memory.session_settings import coerce_session_settings, resolve_session_limit
 
 
@@ -68,3 +69,24 @@ class Session:
                 self._cleared = self._cleared | turn.transaction.provenance.seen
             await turn.history.clear()
             turn.transaction.forgets = True
+
+
+def memory_tools(
+    store: Store, *, everywhere: bool = False, user: str | None = None, limit: int = 10
+) -> list[Tool]:
+    """For an agent's `tools=`: `search_memory`, `remember` and `forget_note`.
+
+    They reach the running turn's user in its conversation or, where only that user reads the
+    reply, `everywhere`. `user` is whose memory it is when no turn says so.
+    """
+    tools = MemoryTools(store, everywhere=everywhere, user=user, limit=limit)
+    return [
+        function_tool(each, failure_error_function=_if_the_models) for each in tools.functions()
+    ]
+
+
+def _if_the_models(_: object, error: Exception) -> str:
+    """The SDK would tell the model of any failure, and the run would go on without its memory."""
+    if not isinstance(error, ModelBehaviorError):
+        raise error
+    return "The arguments were not valid. Try again."

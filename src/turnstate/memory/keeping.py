@@ -11,7 +11,7 @@ from turnstate.format import layout, records
 from turnstate.turn.documents import Documents
 
 Cells = Callable[[Document], Mapping[bytes, object | None]]
-"""The records to put in a document as it is now, and `None` for those to remove."""
+"""The records or payloads to put in a document as it is now, and `None` for those to remove."""
 
 _TRIES = 3
 
@@ -40,7 +40,11 @@ async def _try(documents: Documents, wanted: Sequence[tuple[Load, Cells]]) -> bo
 def _write(documents: Documents, document: Document, changes: Mapping[bytes, object]) -> Write:
     name, stamp, head, updated, expires, _ = document
     envelope = documents.envelope(name)
-    payloads = {key: records.pack(each) for key, each in changes.items() if each is not None}
+    payloads = {
+        key: each if isinstance(each, bytes) else records.pack(each)
+        for key, each in changes.items()
+        if each is not None
+    }
     put = {
         key: envelope.wrap(key, payload)
         for key, payload in payloads.items()

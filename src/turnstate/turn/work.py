@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 from turnstate.errors import BranchError, UnsupportedValue
+from turnstate.format import layout
 from turnstate.format.cells import Cells, Changes
 from turnstate.format.layout import Address
 from turnstate.format.memos import MemoChanges
@@ -55,6 +56,10 @@ class Work:
             seen = ChainMap(self.memos, self.earlier_memos)
             places = seen if key is None else [(owner, key)]
             return {at[1]: seen[at] for at in places if at[0] == owner and at in seen}
+
+    def memo_owners(self) -> set[str]:
+        with self.lock:
+            return {layout.id_of(owner) for owner, _ in (*self.memos, *self.earlier_memos)}
 
     def memos_saved(self, saved: MemoChanges) -> None:
         self.memos = {at: raw for at, raw in self.memos.items() if saved.get(at, b"") != raw}

@@ -4,7 +4,8 @@ from turnstate.extras import needing
 
 with needing("agent-framework"):
     from turnstate.integrations.agent_framework.history import HistoryProvider
+    from turnstate.integrations.agent_framework.memory import MemoryProvider
     from turnstate.integrations.agent_framework.middleware import TurnMiddleware
     from turnstate.integrations.agent_framework.sessions import SessionStore
 
-__all__ = ["HistoryProvider", "SessionStore", "TurnMiddleware"]
+__all__ = ["HistoryProvider", "MemoryProvider", "SessionStore", "TurnMiddleware"]

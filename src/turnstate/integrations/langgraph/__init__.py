@@ -4,5 +4,6 @@ from turnstate.extras import needing
 
 with needing("langgraph"):
     from turnstate.integrations.langgraph.checkpointer import Checkpointer
+    from turnstate.integrations.langgraph.store import MemoryStore
 
-__all__ = ["Checkpointer"]
+__all__ = ["Checkpointer", "MemoryStore"]

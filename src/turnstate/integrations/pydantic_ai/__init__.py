@@ -5,5 +5,6 @@ from turnstate.extras import needing
 with needing("pydantic-ai"):
     from turnstate.integrations.pydantic_ai.capability import Turns
     from turnstate.integrations.pydantic_ai.conversations import ConversationStore
+    from turnstate.integrations.pydantic_ai.memory import memory_tools
 
-__all__ = ["ConversationStore", "Turns"]
+__all__ = ["ConversationStore", "Turns", "memory_tools"]
