@@ -3,8 +3,10 @@
 import pytest
 
 from turnstate.backends import factory_for
+from turnstate.backends.contract import Backend
 from turnstate.backends.memory import MemoryBackend
 from turnstate.testing import BackendConformance
+from turnstate.testing.conformance.bell import BellTests
 
 
 class TestInProcess(BackendConformance):
@@ -15,6 +17,15 @@ class TestInProcess(BackendConformance):
         # Its leases live in the instance, so one instance stands for the database.
         backend = MemoryBackend()
         return lambda: backend
+
+
+class TestWithoutABell(BellTests):
+    @pytest.fixture
+    def backend_factory(self):
+        class Silent(MemoryBackend):
+            ring, listen = Backend.ring, Backend.listen
+
+        return Silent
 
 
 class TestDurable(BackendConformance):

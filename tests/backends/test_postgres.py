@@ -10,12 +10,14 @@ import traceback
 import asyncpg
 import pytest
 
+from tests.support.bells import quiet
 from tests.support.pgbouncer import pgbouncer
 from tests.support.postgres import PostgresServer
 from tests.support.proxy import Proxy
 from turnstate.backends.contract import Busy, Disconnected, Lease, Load, Outcome, Span, Write
 from turnstate.backends.postgres import PostgresBackend, schema
 from turnstate.errors import StorageError, StoreNotFound
+from turnstate.testing.conformance.bell import hears, settle
 
 N = b"namespace"
 UNHELD = Lease(N, [], b"none", 60)
@@ -448,6 +450,27 @@ async def test_a_release_wakes_every_waiter_even_one_that_is_not_yet_watching(
         await holder.commit(held, [Write(held.names[0], b"", b"1")], release=True)
         await asyncio.gather(*watches)
         await waiter.watch(N, held.names, 600)
+
+
+async def test_a_ring_through_any_route_reaches_a_listener_on_any(
+    postgres_url, routed_url, connect
+):
+    direct, routed = await connect(postgres_url), await connect(routed_url)
+    await quiet(direct, N)
+    await routed.ring(N)
+    assert await hears(direct, N)
+    await settle(routed, N)
+    await direct.ring(N)
+    assert await hears(routed, N)
+
+
+async def test_a_ring_in_another_schema_wakes_nobody(postgres_url, postgres_server, connect):
+    backend, stranger = await connect(postgres_url), await connect(postgres_server.new_url())
+    await quiet(backend, N, b"later")
+    await stranger.ring(N)
+    await backend.ring(b"later")
+    assert await hears(backend, b"later")
+    assert not await backend.listen(N, 0)
 
 
 async def test_nothing_is_left_listening_behind_a_pooler(

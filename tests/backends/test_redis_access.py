@@ -6,12 +6,14 @@ from urllib.parse import quote
 
 import pytest
 
+from tests.support.bells import quiet
 from tests.support.proxy import Proxy
 from tests.support.redis import RedisServer, cells_of, retried, save
 from tests.support.servers import free_port
 from turnstate.backends.contract import Disconnected, Lease, Outcome
 from turnstate.backends.redis import RedisBackend
 from turnstate.errors import StorageError
+from turnstate.testing.conformance.bell import hears, settle
 
 PASSWORD = "hunter2/@#?% ü"
 
@@ -110,6 +112,9 @@ async def test_the_documented_acl_is_enough_even_without_channels(guarded, conne
     await backend.begin(first, [])
     await backend.begin(second, [])
     await backend.watch(b"ns", [b"doc"], 0.05)
+    await (quiet if channels else settle)(backend, b"ns")
+    await backend.ring(b"ns")
+    assert await hears(backend, b"ns")
     assert await backend.commit(first, [], release=True) is Outcome.DONE
     await save(backend, k=b"v")
     assert await cells_of(backend) == {b"k": b"v"}

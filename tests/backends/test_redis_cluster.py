@@ -6,12 +6,14 @@ from functools import partial
 
 import pytest
 
+from tests.support.bells import quiet
 from tests.support.redis import RedisServer, cells_of, retried, save, until, write
 from tests.support.servers import free_port
 from turnstate.backends.contract import Busy, Disconnected, Lease, Outcome, Write
 from turnstate.backends.redis import backend as module
 from turnstate.backends.redis.layout import locate
 from turnstate.errors import StorageError
+from turnstate.testing.conformance.bell import hears
 
 NAMESPACES = [b"ns", b"{", b"}{", b"{}", b"{a}b", b"\0\xff\r\n", *(b"%d" % n for n in range(20))]
 
@@ -60,6 +62,14 @@ async def nodes(cluster):
 
 def keys_of(node):
     return node.command("KEYS", "turnstate:{*")
+
+
+async def test_a_ring_on_any_node_is_heard(nodes, connect_redis):
+    backend, other = [await connect_redis(url_of(node)) for node in nodes]
+    await quiet(backend, *NAMESPACES)
+    for namespace in NAMESPACES:
+        await other.ring(namespace)
+        assert await hears(backend, namespace)
 
 
 async def test_namespaces_of_any_bytes_spread_over_nodes_and_are_all_swept(nodes, connect_redis):

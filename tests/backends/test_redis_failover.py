@@ -7,8 +7,10 @@ from functools import partial
 
 import pytest
 
+from tests.support.bells import quiet
 from tests.support.redis import RedisServer, cells_of, retried, save, until, write
 from turnstate.backends.contract import Disconnected, Write
+from turnstate.testing.conformance.bell import hears
 
 
 @pytest.fixture
@@ -65,6 +67,7 @@ async def test_a_sentinel_failover_loses_no_acknowledged_commit(pair, connect_re
     with sentinel:
         backend = await connect_redis(f"redis+sentinel://127.0.0.1:{sentinel.port}/bots/3")
         await until(lambda: any(b"ok" in r for r in sentinel.command("SENTINEL", "SLAVES", "bots")))
+        await quiet(backend, b"ns")
         sentinel.command("SENTINEL", "FAILOVER", "bots")
         names = []
         async with asyncio.timeout(60):
@@ -76,3 +79,7 @@ async def test_a_sentinel_failover_loses_no_acknowledged_commit(pair, connect_re
         assert names
         for name in names:
             assert await retried(partial(cells_of, backend, name)) == {b"k": b"v"}
+        assert await hears(backend, b"ns")  # it may have missed a ring
+        await quiet(backend, b"ns")
+        await backend.ring(b"ns")
+        assert await hears(backend, b"ns")

@@ -26,6 +26,9 @@ Password = Callable[[], Awaitable[str]]
 RESERVATION_SECONDS = 0.25
 """How long a waiter's place is kept. Waiters ask again well within it."""
 
+POLL_SECONDS = 0.1
+"""How often idle workers look for work where they can hear no bell."""
+
 DEAD_LEASE_SECONDS = 86_400
 """How long after it lapsed a lease that nobody took over may be swept away."""
 
@@ -201,10 +204,10 @@ class Backend(ABC):
     async def listen(self, namespace: bytes, seconds: float) -> bool:
         """Pause idle workers for up to `seconds`, and say whether they should look for work.
 
-        They should if another backend has rung since the last call began, or may have. Unlike
-        the other calls it can be cancelled. Without a bell, they look ten times a second.
+        They should if another backend has rung since the last call ended, or may have, as
+        before the first call or during a reconnection. Unlike the others it can be cancelled.
         """
-        await asyncio.sleep(min(seconds, 0.1))
+        await asyncio.sleep(min(seconds, POLL_SECONDS))
         return True
 
     async def confirm(self, namespace: bytes) -> None:  # noqa: B027 (optional)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from turnstate.backends.contract import Backend, Busy, Document, Lease, Load, Outcome, Write
 from turnstate.backends.leases import FREE, Slot, claim, let_go
+from turnstate.backends.rings import Rings
 
 
 @dataclass(slots=True)
@@ -44,6 +45,7 @@ class MemoryBackend(Backend):
         """Pass the same `documents` again to keep the data, as across a fork or a close."""
         self._documents = {} if documents is None else documents
         self._slots: dict[bytes, dict[bytes, Slot]] = {}
+        self._rings = Rings(is_hearing=True)
         self.location = f"memory://{id(self._documents):x}"
 
     async def connect(self, *, create: bool) -> None:
@@ -128,6 +130,12 @@ class MemoryBackend(Backend):
             del self._documents[namespace][name]
             self._set_slot(namespace, name, FREE)
         return len(expired)
+
+    async def ring(self, namespace: bytes) -> None:
+        self._rings.ring(namespace)
+
+    async def listen(self, namespace: bytes, seconds: float) -> bool:
+        return await self._rings.wait(namespace, seconds)
 
     def _slot(self, namespace: bytes, name: bytes) -> Slot:
         return self._slots.get(namespace, {}).get(name, FREE)

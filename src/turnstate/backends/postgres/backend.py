@@ -129,6 +129,17 @@ class PostgresBackend(Backend):
     async def watch(self, namespace: bytes, names: Sequence[bytes], seconds: float) -> None:
         await self._wakeups.watch(list(_locks(namespace, names).values()), seconds)
 
+    async def ring(self, namespace: bytes) -> None:
+        await self._wakeups.ring(self._bell(namespace))
+
+    async def listen(self, namespace: bytes, seconds: float) -> bool:
+        return await self._wakeups.listen(self._bell(namespace), seconds)
+
+    def _bell(self, namespace: bytes) -> str:
+        """All stores in a database share the channel."""
+        whose = b"%b:%b" % (self._address.schema.encode(), namespace)
+        return f"ring:{blake2b(whose, digest_size=8).hexdigest()}"
+
     async def confirm(self, namespace: bytes) -> None:
         # Only the server that was read can confirm. A new call would not know which that was,
         # so this one tries again by itself, and its failure is final.

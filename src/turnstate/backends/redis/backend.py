@@ -28,7 +28,7 @@ from turnstate.backends.redis.layout import locate, pack_write, unpack_answer, u
 from turnstate.backends.redis.rewrites import rewrite_files
 from turnstate.backends.redis.topology import Topology
 from turnstate.backends.redis.url import parse
-from turnstate.backends.redis.wakeups import Wakeups
+from turnstate.backends.redis.wakeups import BELL, Wakeups
 from turnstate.errors import CorruptRecord, StorageError, StoreNotFound
 
 LARGEST_CALL = 512 * 2**20
@@ -179,6 +179,14 @@ class RedisBackend(Backend):
     async def watch(self, namespace: bytes, names: Sequence[bytes], seconds: float) -> None:
         _, space = locate(namespace)
         await self._wakeups.wait([space + name for name in names], seconds, self._topology.entry)
+
+    async def ring(self, namespace: bytes) -> None:
+        shard, space = locate(namespace)
+        await self._run(scripts.RING, shard, self._wakeups.channel, BELL + space)
+
+    async def listen(self, namespace: bytes, seconds: float) -> bool:
+        _, space = locate(namespace)
+        return await self._wakeups.listen(BELL + space, seconds, self._topology.entry)
 
     async def confirm(self, namespace: bytes) -> None:
         if self._target.durable:

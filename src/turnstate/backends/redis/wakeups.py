@@ -1,4 +1,4 @@
-"""Wakes waiters when a script announces that what they wait for has changed hands."""
+"""Wakes waiters when a script announces that a name has changed hands, and workers at a ring."""
 
 import asyncio
 import itertools
@@ -9,7 +9,11 @@ from redis.exceptions import RedisError
 
 from turnstate.backends.redis.client import client_for
 from turnstate.backends.redis.url import Address, Target
+from turnstate.backends.rings import Rings
 from turnstate.errors import StorageError
+
+BELL = b"ring:"
+"""Starts a ring's announcement. That of a name starts with a digit."""
 
 _REMEMBERED = 4096
 _PAUSE_AFTER_FAILURE = 2
@@ -27,6 +31,7 @@ class Wakeups:
         self._heard_at: dict[bytes, int] = {}
         self._asked_at: dict[bytes, int] = {}
         self._waiters: dict[bytes, set[asyncio.Event]] = {}
+        self._rings = Rings(is_hearing=False)
         self._listener: asyncio.Task[None] | None = None
 
     def refused(self, ids: Sequence[bytes], asked_at: int) -> None:
@@ -34,8 +39,7 @@ class Wakeups:
             _remember(self._asked_at, each, asked_at)
 
     async def wait(self, ids: Sequence[bytes], seconds: float, address: Address) -> None:
-        if self._listener is None or self._listener.done():
-            self._listener = asyncio.create_task(self._listen(address))
+        self._subscribe(address)
         # The release may have come between the refusal and this call.
         woken = asyncio.Event()
         if any(self._missed(each) for each in ids):
@@ -53,6 +57,10 @@ class Wakeups:
                 if not self._waiters[each]:
                     del self._waiters[each]
 
+    async def listen(self, bell: bytes, seconds: float, address: Address) -> bool:
+        self._subscribe(address)
+        return await self._rings.wait(bell, seconds)
+
     def restart(self) -> None:
         """The server may have changed, so the next waiter subscribes anew."""
         if self._listener and not self._listener.cancelling():
@@ -67,6 +75,10 @@ class Wakeups:
         changed_at = max(self._heard_at.get(each, 0), self._subscribed_at)
         return changed_at > self._asked_at.get(each, changed_at)
 
+    def _subscribe(self, address: Address) -> None:
+        if self._listener is None or self._listener.done():
+            self._listener = asyncio.create_task(self._listen(address))
+
     async def _listen(self, address: Address) -> None:
         # The plain parser has no limit on silence, which is what a subscriber mostly hears.
         client = client_for(self._target, address, parser_class=DefaultParser)
@@ -76,15 +88,21 @@ class Wakeups:
                     await subscriber.subscribe(self.channel)
                 async for message in subscriber.listen():
                     self.heard += 1
-                    if message["type"] == "message":
-                        _remember(self._heard_at, message["data"], self.heard)
-                        self._wake(message["data"])
-                    else:
+                    if message["type"] != "message":
                         self._subscribed_at = self.heard
+                        self._rings.set_hearing(True)
                         for each in filter(self._missed, self._waiters):
                             self._wake(each)
+                    elif message["data"].startswith(BELL):
+                        self._rings.ring(message["data"])
+                    else:
+                        _remember(self._heard_at, message["data"], self.heard)
+                        self._wake(message["data"])
         except (RedisError, StorageError, TimeoutError):
-            await asyncio.sleep(_PAUSE_AFTER_FAILURE)
+            pass
+        finally:
+            self._rings.set_hearing(False)
+        await asyncio.sleep(_PAUSE_AFTER_FAILURE)
 
     def _wake(self, each: bytes) -> None:
         for woken in self._waiters.get(each, ()):

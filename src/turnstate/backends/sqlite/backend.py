@@ -5,11 +5,12 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial
 from sqlite3 import Connection
 
 from turnstate.backends.contract import Backend, Busy, Document, Lease, Load, Outcome, Write
 from turnstate.backends.migrations import migrate
-from turnstate.backends.sqlite import opening, slots, tables
+from turnstate.backends.sqlite import bells, opening, slots, tables
 from turnstate.backends.sqlite.file import File, T, Work
 from turnstate.backends.sqlite.scrubber import Scrubber
 from turnstate.backends.sqlite.watcher import Watcher
@@ -110,6 +111,12 @@ class SQLiteBackend(Backend):
 
     async def watch(self, namespace: bytes, names: Sequence[bytes], seconds: float) -> None:
         await self._watcher.watch(namespace, names, seconds)
+
+    async def ring(self, namespace: bytes) -> None:
+        await patiently(self._file, lambda: self._file.notes(partial(bells.ring, namespace)))
+
+    async def listen(self, namespace: bytes, seconds: float) -> bool:
+        return await self._watcher.listen(namespace, seconds)
 
     async def scrub(self) -> bool:
         return await self._scrubber.scrub()

@@ -101,8 +101,17 @@ class File:
     def take_step(self, number: int, step: str) -> None:
         self._change(lambda db, _: opening.take_step(db, number, step))
 
+    def notes(self, work: Callable[[FileIO], T]) -> T:
+        """Run it on the lock file, without the lock."""
+
+        def run(_: sqlite3.Connection) -> T:
+            assert self._lock is not None
+            return work(self._lock)
+
+        return self._use(run)
+
     def is_scrub_owed(self) -> bool:
-        return self._use(lambda _: self._lock is not None and is_scrub_owed(self._lock))
+        return self.notes(is_scrub_owed)
 
     def scrub(self) -> Progress:
         """Take a step towards files that have no deleted bytes."""

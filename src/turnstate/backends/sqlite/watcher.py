@@ -1,4 +1,4 @@
-"""Wakes waiters when a name is released, by any process. One poll serves them all."""
+"""Wakes waiters at a release, and workers at a ring, by any process. One poll serves them all."""
 
 import asyncio
 import time
@@ -7,11 +7,12 @@ from contextlib import suppress
 from sqlite3 import Connection
 
 from turnstate.backends.leases import FREE
-from turnstate.backends.sqlite import slots
+from turnstate.backends.rings import Rings
+from turnstate.backends.sqlite import bells, slots
 from turnstate.backends.sqlite.file import Blocked, File
 from turnstate.errors import StorageError
 
-_POLL_SECONDS = 0.001
+_POLL_SECONDS, _IDLE_SECONDS = 0.001, 0.01
 _REMEMBERED = 10_000
 
 
@@ -21,7 +22,9 @@ class Watcher:
         self._waiters: dict[asyncio.Future[None], tuple[bytes, Sequence[bytes]]] = {}
         self._refused: dict[bytes, None] = {}
         self._seen: object = None
-        self._next: asyncio.Handle | None = None
+        self._rings, self._listeners = Rings(is_hearing=True), 0
+        self._bells, self._rung_at = b"", 0.0
+        self._next: asyncio.TimerHandle | None = None
 
     def refused(self, token: bytes) -> None:
         """Note that this token waits here, so a name that it has reserved is worth waking for."""
@@ -31,16 +34,22 @@ class Watcher:
             del self._refused[next(iter(self._refused))]
 
     async def watch(self, space: bytes, names: Sequence[bytes], seconds: float) -> None:
-        loop = asyncio.get_running_loop()
-        woken = loop.create_future()
+        woken = asyncio.get_running_loop().create_future()
         self._waiters[woken] = space, names
         self._seen = None  # the release may have come before this call
-        if self._next is None:
-            self._next = loop.call_later(_POLL_SECONDS, self._poll)
+        self._poll_within(_POLL_SECONDS)
         try:
             await asyncio.wait([woken], timeout=seconds)
         finally:
             del self._waiters[woken]
+
+    async def listen(self, space: bytes, seconds: float) -> bool:
+        self._listeners += 1
+        self._poll_within(_POLL_SECONDS)
+        try:
+            return await self._rings.wait(space, seconds)
+        finally:
+            self._listeners -= 1
 
     def close(self) -> None:
         if self._next is not None:
@@ -50,16 +59,35 @@ class Watcher:
             if not woken.done():
                 woken.set_result(None)
 
+    def _poll_within(self, seconds: float) -> None:
+        loop = asyncio.get_running_loop()
+        if self._next is not None:
+            if self._next.when() <= loop.time() + seconds:
+                return
+            self._next.cancel()
+        self._next = loop.call_later(seconds, self._poll)
+
     def _poll(self) -> None:
         self._next = None
-        if not self._waiters:
+        if not (self._waiters or self._listeners):
             return
         started = time.thread_time()
-        with suppress(Blocked, StorageError):  # the waiter's next `begin` reports it
-            self._file.read(self._wake)
+        with suppress(Blocked, StorageError):  # the next `begin`, or look for work, reports it
+            if self._listeners:
+                self._hear(self._file.notes(bells.read))
+            if self._waiters:
+                self._file.read(self._wake)
+        # Work comes in bursts, so the workers' pause grows with the silence.
+        idle = 0 if self._waiters else min((time.monotonic() - self._rung_at) / 10, _IDLE_SECONDS)
         # However many wait, polling gets about a tenth of the loop at most.
-        pause = max(_POLL_SECONDS, 10 * (time.thread_time() - started))
-        self._next = asyncio.get_running_loop().call_later(pause, self._poll)
+        self._poll_within(max(_POLL_SECONDS, idle, 10 * (time.thread_time() - started)))
+
+    def _hear(self, now: bytes) -> None:
+        if now != self._bells:
+            for space in self._rings.quiet():
+                if bells.has_rung(space, self._bells, now):
+                    self._rings.ring(space)
+            self._bells, self._rung_at = now, time.monotonic()
 
     def _wake(self, db: Connection) -> None:
         # `data_version` counts only the commits of other connections.

@@ -1,5 +1,6 @@
 """The backend contract as tests, one module a subject."""
 
+from turnstate.testing.conformance.bell import BellTests
 from turnstate.testing.conformance.concurrency import ConcurrencyTests
 from turnstate.testing.conformance.documents import DocumentTests
 from turnstate.testing.conformance.expiry import ExpiryTests
@@ -9,7 +10,13 @@ from turnstate.testing.conformance.listing import ListingTests
 
 
 class BackendConformance(
-    LifecycleTests, DocumentTests, ListingTests, LeaseTests, ExpiryTests, ConcurrencyTests
+    LifecycleTests,
+    DocumentTests,
+    ListingTests,
+    LeaseTests,
+    ExpiryTests,
+    BellTests,
+    ConcurrencyTests,
 ):
     """Subclass this as `Test...`, and give it the fixture `backend_factory`.
 
