@@ -114,7 +114,7 @@ KINDS = {
     layout.JOURNAL: Kind("A page of the journal", _pair, "version", _WITH_STATE),
     layout.MESSAGES: Kind(
         "The chunk that ends at message {number}",
-        lambda payload: decode_many(records.unpack(payload)),
+        lambda payload: list(map(decode, records.unpack(payload))),
         "history",
     ),
     layout.SCOPE: Kind(

@@ -3,6 +3,7 @@
 Frameworks compact a history by clearing it and adding some of it again, beside a summary.
 """
 
+import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
@@ -15,6 +16,7 @@ from turnstate.history.formats.format import Reading
 from turnstate.history.timeline import HistoryDelta
 
 _OWN = -1  # stands for the number of a message that the turn added and removed before any commit
+_may_sum_up = re.compile(b"compaction").search
 
 _Pool = list[tuple[int, Hashable]]
 """Messages that can be repeated, the oldest first, each as its number and its likeness."""
@@ -29,7 +31,7 @@ class Provenance:
 
     def bylines(self, view: View, delta: HistoryDelta) -> list[Byline]:
         removed = self._removed(view, delta.kept)
-        if not (removed or self.summaries or any(b"compaction" in raw for raw in delta.added)):
+        if not (removed or self.summaries or any(map(_may_sum_up, delta.added))):
             return []
         likenesses = {number: _likeness(raw) for number, raw in removed.items()}
         own: _Pool = []
