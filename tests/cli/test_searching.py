@@ -20,6 +20,15 @@ def test_search_prints_one_users_best_hits_as_text(cli, shop):
     assert cli("search", "sencha", "--user", "bob").out == "Nothing was found.\n"
 
 
+def test_show_has_a_users_notes(cli, shop):
+    with shop.memory("ada") as memory:
+        memory.add("Likes sencha", key="tea")
+    assert '"Likes sencha"' in cli("show", "order", "--user", "ada").out
+    assert lines(cli("show", "order", "--user", "ada", "--json"))[0]["notes"] == {
+        "tea": "Likes sencha"
+    }
+
+
 def test_find_looks_through_everyones_messages(cli, shop):
     def found(*options):
         return [hit["text"] for hit in lines(cli("find", "O", "--json", *options))]

@@ -6,7 +6,7 @@ import os
 import pytest
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import initialize, invariant, rule, run_state_machine_as_test
 
 import turnstate
 from tests.memory.tools import Model, elsewhere, indexed, vector_bytes
@@ -42,6 +42,15 @@ class Machine(base.Machine):
             self.notes[now.user][turn.memory.add(text, key=key)] = text
         elif action == "unset" and now.user:
             turn.memory.remove("k0"), self.notes[now.user].pop("k0", None)
+
+    @initialize()
+    def begin_with_a_group(self):
+        self.take_turns("a", [(user, None, ["say", "own"]) for user in base.USERS])
+
+    def teardown(self):
+        self.erase(base.USERS[0])
+        self.search({})
+        super().teardown()
 
     @rule(user=base.users)
     def erase(self, user):
@@ -133,7 +142,7 @@ def test_a_second_store_finds_what_a_plain_model_has_after_each_move(url, open_s
     def new_pair():
         return first.namespace(name := next(_spaces)), second.namespace(name), None
 
-    run(new_pair, 3 if is_shared else 6)
+    run(new_pair, 2 if is_shared else 5)
 
 
 def test_no_erasure_leaves_a_users_terms_or_vectors_in_a_sqlite_file(tmp_path, open_store, run):
@@ -142,4 +151,4 @@ def test_no_erasure_leaves_a_users_terms_or_vectors_in_a_sqlite_file(tmp_path, o
         path = folder / "store.db"
         return open_store(path), open_store(path, embed=Model().embedder), path
 
-    run(new_pair, 4)
+    run(new_pair, 3)

@@ -259,6 +259,15 @@ async def test_each_text_is_embedded_once_and_never_by_a_commit(store):
     assert sorted(other.asked) == texts
 
 
+async def test_searches_at_once_embed_a_text_once_and_a_blocking_one_waits_for_no_loop(one):
+    await say(one, "a", "ann", "my dog")
+    store = elsewhere(one, model := Model())
+    assert await asyncio.gather(*(found(store, "pet") for _ in range(5))) == [["my dog"]] * 5
+    assert model.asked.count("my dog") == 1
+    async with store.indexes.cache.updating(b"default", "ann"):
+        assert len(store.sync.search("pet", user="ann")) == 1
+
+
 async def test_a_search_embeds_a_bounded_number_and_finds_the_rest_by_keyword(one):
     await say(one, "a", "ann", "old dog", *(f"filler {n}" for n in range(600)))
     store = elsewhere(one, model := Model())

@@ -150,3 +150,11 @@ async def test_a_bad_address_says_what_is_wrong(memory, inspect):
     ]:
         answer = client.get(address)
         assert answer.status_code == status and words in answer.text, address
+
+
+def test_a_users_page_has_their_notes_as_text(memory, inspect):
+    with memory.sync.memory("ann") as own:
+        own.add("Likes <b>tea", key="drink")
+    client = inspect(memory)
+    assert "Likes &lt;b&gt;tea" in client.get("user", params={"user": "ann"}).text
+    assert "The user with this id" in client.get("find", params={"q": "ann"}).text

@@ -19,7 +19,7 @@ from turnstate.cli.commands import (
     require_conversation,
 )
 from turnstate.cli.terminal import local_time, padded, print_json, safe
-from turnstate.display.lookups import further_scopes
+from turnstate.display.lookups import further_scopes, notes_of
 from turnstate.display.values import count
 from turnstate.operate.listing import ConversationInfo
 
@@ -125,11 +125,13 @@ def show(
         for per, name in names
         if (per, name) not in left_out and (found := snapshot.scope(name, per=per).to_dict())
     ]
+    notes = {} if user is None else notes_of(store, user)
     if as_json:
         whole = {"id": conversation, "version": snapshot.version, "state": state}
         if user is not None:
             whole |= {"user": user, "user_state": snapshot.user.to_dict()}
         whole |= {"meta": snapshot.meta.to_dict()} if snapshot.meta else {}
+        whole |= {"notes": notes} if notes else {}
         whole["scopes"] = [{"per": per, "name": name, "state": held} for per, name, held in scopes]
         print_json({**whole, "messages": messages})
         return
@@ -146,6 +148,8 @@ def show(
     if user is not None:
         own = snapshot.user.to_dict()
         terminal.show(transcript.state_lines(f"State of user {user}", own, fold=fold))
+    if notes:
+        terminal.show(transcript.state_lines(f"Notes of user {user}", notes, fold=fold))
     for per, name, held in scopes:
         terminal.show(transcript.state_lines(f"Scope {name}, per {per}", held, fold=fold))
     if left_out:

@@ -62,3 +62,9 @@ def _changed_since(store: Store, name: bytes, version: int) -> Iterator[bytes]:
         head = documents.head(document)
         to = max(version, head.oldest)
         yield from versions.undone(documents.envelope(name), document, head.version, to)
+
+
+def notes_of(store: Store, user: str) -> dict[str, str]:
+    """Their texts by key, the newest first."""
+    with store.sync.memory(user) as memory:
+        return {note.key: note.text for note in reversed(memory.list())}

@@ -1,8 +1,15 @@
 """`Cache`: the indexes that were searched last, up to a number of bytes."""
 
+import asyncio
+import os
 import threading
 from collections import OrderedDict
-from typing import Generic, TypeVar
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any, Generic, TypeVar
+from weakref import WeakValueDictionary
+
+from turnstate.engine.jobs import is_blocking, running_loop
 
 T = TypeVar("T")
 
@@ -18,7 +25,25 @@ class Cache(Generic[T]):
     def __init__(self) -> None:
         self._entries: OrderedDict[Key, tuple[T, int]] = OrderedDict()
         self._lock = threading.Lock()
+        self._updating: WeakValueDictionary[object, Any] = WeakValueDictionary()
         self.weight = 0
+
+    @asynccontextmanager
+    async def updating(self, namespace: bytes, user: str) -> AsyncIterator[None]:
+        """One at a time, so that a user's searches do not each read and embed the same texts.
+
+        Blocking callers wait only for one another: the loop of any other may be waiting for them.
+        """
+        loop = None if is_blocking() else running_loop()
+        with self._lock:
+            new = threading.Lock() if loop is None else asyncio.Lock()
+            lock = self._updating.setdefault((os.getpid(), loop, namespace, user), new)
+        if loop is None:
+            with lock:
+                yield
+        else:
+            async with lock:
+                yield
 
     def get(self, key: Key) -> T | None:
         with self._lock:

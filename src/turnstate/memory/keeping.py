@@ -1,4 +1,4 @@
-"""Stores cells of an index beside what they are made from. See format/index.py."""
+"""Writes cells without a lease or a new stamp, as an index is stored. See format/index.py."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress

@@ -65,7 +65,10 @@ class Seen(NamedTuple):
 
 
 def spoken(raw: bytes) -> tuple[str, str]:
-    """Who speaks, and their words, if that is the user or the model."""
+    """Who speaks, and their words, if that is the user or the model.
+
+    Stored indexes count on it: a change to what it gives needs another `terms.SCHEME`.
+    """
     parts = [part for part in describe(decode(raw)).parts if part.kind == "text"]
     for role in ("user", "assistant"):
         if said := [part.text for part in parts if part.role == role]:

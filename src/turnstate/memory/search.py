@@ -31,13 +31,14 @@ async def search(
     [vector] = await embedded(embedder, [query.text]) if embedder else [None]
     while True:
         with suppress(Changed):
-            cached = cache.get(key) or Corpus(*reach[:2])
-            corpus = await cached.refreshed(documents)
-            if embedder and corpus.unembedded:
-                embedding = Embedding(documents, corpus := corpus.copy(), embedder)
-                await embedding.embed((await embedding.lacking())[:AT_ONCE], must=False)
-            if corpus is not cached:
-                cache.put(key, corpus, corpus.weight())
+            async with cache.updating(documents.namespace, reach.user):
+                cached = cache.get(key) or Corpus(*reach[:2])
+                corpus = await cached.refreshed(documents)
+                if embedder and corpus.unembedded:
+                    embedding = Embedding(documents, corpus := corpus.copy(), embedder)
+                    await embedding.embed((await embedding.lacking())[:AT_ONCE], must=False)
+                if corpus is not cached:
+                    cache.put(key, corpus, corpus.weight())
             if reach.notes or reach.cut:  # these are not committed, so they count by keyword
                 corpus = corpus.copy()
                 corpus.change_notes(reach.notes, datetime.now(UTC))

@@ -84,7 +84,8 @@ class Pages:
     def _user(self, request: Request) -> Response:
         user, skip = _id(request, "user"), _number(request, "skip") or 0
         listing, scope = finding.latest(self._store, user, skip), state.of_user(self._store, user)
-        return self._page("user.html", user=user, listing=listing, scope=scope, skip=skip)
+        found = {"listing": listing, "scope": scope, "notes": state.notes(self._store, user)}
+        return self._page("user.html", 200, user=user, skip=skip, **found)
 
     def _find(self, request: Request) -> Response:
         store, typed = self._store, request.query_params.get("q", "")
@@ -95,6 +96,7 @@ class Pages:
             if finding.is_id(query):
                 exact, theirs = finding.exactly(store, query), finding.latest(store, query)
                 is_user = bool(theirs.rows or theirs.problem or state.of_user(store, query).values)
+                is_user = is_user or bool(state.notes(store, query).values)
             if exact.rows or is_user:
                 break
         alike = finding.containing(store, query)

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from turnstate import TurnstateError
-from turnstate.display.lookups import further_scopes
+from turnstate.display.lookups import further_scopes, notes_of
 from turnstate.sync import SyncSnapshot, SyncStore
 
 
@@ -36,3 +36,10 @@ def of_user(store: SyncStore, user: str) -> Scope:
         return Scope("user", None, store.read(user=user).user.to_dict())
     except TurnstateError as error:
         return Scope("user", None, {}, str(error))
+
+
+def notes(store: SyncStore, user: str) -> Scope:
+    try:
+        return Scope("user", "notes", notes_of(store.asynchronous, user))
+    except TurnstateError as error:
+        return Scope("user", "notes", {}, str(error))
