@@ -1,6 +1,5 @@
 """Refuses, on each new connection, a server that would not keep what it is given."""
 
-import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -33,6 +32,8 @@ class Admission(NamedTuple):
     replicas: int = 0
     quorum: int = 1
     """How many replicas must have a commit, if there are that many."""
+    logs: bool = True
+    """It may have an append-only file."""
 
 
 async def admit(connection: Connection, target: Target, key: bytes) -> Admission:
@@ -71,12 +72,14 @@ async def admit(connection: Connection, target: Target, key: bytes) -> Admission
     # Where SCRIPT is denied, each script is sent whole on its first use.
     await ask(connection, *(("SCRIPT", "LOAD", script.source) for script in scripts.PRELOADED))
     quorum = max(1, int(visible.get("min-replicas-to-write") or 0))
-    return Admission(clustered, bool(denied), replicas, quorum)
+    return Admission(clustered, bool(denied), replicas, quorum, visible["appendonly"] != "no")
 
 
 def count_replicas(report: object) -> int:
     """Those in a reply to INFO that follow the primary. One that is still loading has offset 0."""
-    return len(re.findall(rb"online,offset=[1-9]", report)) if isinstance(report, bytes) else 0
+    if not isinstance(report, bytes):
+        return 0
+    return report.count(b"online,offset=") - report.count(b"online,offset=0")
 
 
 def _visible_settings(info: Mapping[str, str], replies: list[Any]) -> dict[str, str | None]:

@@ -222,6 +222,7 @@ class RedisBackend(Backend):
                     f"Redis takes at most {LARGEST_CALL >> 20} MiB in one commit, and this one has "
                     f"{len(argument) >> 20} MiB. Nothing was written."
                 )
+            argument = memoryview(argument)  # which redis-py sends without copying
         return self._topology.run(script, shard, argument)
 
 

@@ -1,12 +1,10 @@
 """How redis-py is set up: no retries, a limit on silence, and the URL's password and TLS."""
 
 import asyncio
-import ssl
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from redis.asyncio import Connection, ConnectionPool, Redis, SSLConnection
+from redis.asyncio import Connection, ConnectionPool, Redis
 from redis.asyncio.connection import DefaultParser
 from redis.credentials import CredentialProvider
 from redis.exceptions import ResponseError
@@ -15,7 +13,7 @@ from turnstate.backends.contract import Disconnected
 from turnstate.backends.redis.url import Address, Target
 from turnstate.errors import StorageError
 
-Command = Sequence[bytes | str | int]
+Command = Sequence[bytes | memoryview | str | int]
 
 
 class _Credentials(CredentialProvider):
@@ -42,48 +40,79 @@ class _Credentials(CredentialProvider):
         return (password,) if password else ()
 
 
-class _SilenceParser(DefaultParser):  # type: ignore[misc,valid-type]
-    """redis-py's socket_timeout limits a whole reply, so a big one might never arrive."""
-
-    def __init__(self, seconds: float, socket_read_size: int) -> None:
-        super().__init__(socket_read_size)
-        self._seconds = seconds
+class _CountingParser(DefaultParser):  # type: ignore[misc,valid-type]
+    reads = 0
 
     async def read_from_socket(self) -> Any:
-        async with asyncio.timeout(self._seconds):
-            return await super().read_from_socket()
+        self.reads += 1
+        return await super().read_from_socket()
 
 
-def _tls_connection(context: ssl.SSLContext, **settings: Any) -> SSLConnection:
-    connection = SSLConnection(**settings)
-    # redis-py's own context would trust the system's authorities as well as ssl_ca_certs.
-    connection.ssl_context.context = context
-    return connection
+class Link(Connection):
+    """redis-py's connection, which can also be written to while a task waits for its replies."""
+
+    failure: Exception | None = None
+
+    def __init__(self, target: Target, **settings: Any) -> None:
+        super().__init__(parser_class=_CountingParser, **settings)
+        self._target = target
+        self._seen = 0, 0
+
+    def _connection_arguments(self) -> Mapping[str, Any]:
+        # redis-py's own context would trust the system's authorities as well as ssl_ca_certs.
+        return {**super()._connection_arguments(), "ssl": self._target.tls}
+
+    def has_moved(self) -> bool:
+        """Whether bytes came or went since last asked. A limit on a call would end a big one."""
+        parser: Any = self._parser
+        reads, backlog = self._seen
+        self._seen = (
+            parser.reads,
+            self._writer.transport.get_write_buffer_size() if self._writer else 0,
+        )
+        return self._seen[0] > reads or self._seen[1] < backlog
+
+    def write(self, commands: Sequence[Command]) -> bool:
+        """False, with nothing sent, if the connection has ended."""
+        if (
+            not (self._writer and self._reader)
+            or self._reader.at_eof()
+            or self._writer.is_closing()
+        ):
+            return False
+        for piece in self.pack_commands(commands):
+            self._writer.write(piece)
+        return True
+
+    def abort(self, failure: Exception | None = None) -> None:
+        self.failure = failure
+        if self._writer:
+            self._writer.transport.abort()
+            self._close()
 
 
 def settings_for(target: Target) -> dict[str, Any]:
-    """For a `Connection`, which repeats nothing unless it is given a `retry`."""
+    """For a `Link`, which repeats nothing unless it is given a `retry`."""
     return {
-        "connection_class": partial(_tls_connection, target.tls) if target.tls else Connection,
         "credential_provider": _Credentials(target),
         "db": target.db,
         "driver_info": None,
-        "parser_class": partial(_SilenceParser, target.timeout),
         "protocol": 2,
         "socket_connect_timeout": target.timeout,
-        "socket_timeout": None,
+        "socket_timeout": target.timeout,
+        "target": target,
     }
 
 
 def client_for(target: Target, address: Address, **settings: Any) -> Redis:
-    settings = settings_for(target) | settings
+    settings = settings_for(target) | settings | {"connection_class": Link}
     return Redis.from_pool(ConnectionPool(host=address[0], port=address[1], **settings))
 
 
-async def reply_from(connection: Connection) -> Any:
+async def reply_from(connection: Connection, seconds: float | None = None) -> Any:
     """A refusal by the server is a reply like any other."""
     try:
-        return await connection.read_response()
+        return await connection.read_response(timeout=seconds)
     except ResponseError as refusal:
         return refusal
 

@@ -1,36 +1,36 @@
-"""One server. Calls that arrive together are pipelined on a connection of redis-py's pool."""
+"""One server, and the connection on which all calls to it are pipelined."""
 
 import asyncio
-import time
+import math
+from collections import deque
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
-from redis.asyncio import Connection
-from redis.exceptions import RedisError
-
-from turnstate.backends.contract import Disconnected
-from turnstate.backends.redis.admission import Admission, admit, count_replicas
-from turnstate.backends.redis.client import Command, client_for, reply_from
+from turnstate.backends.redis.admission import Admission, admit
+from turnstate.backends.redis.client import Command, Link, reply_from, settings_for
 from turnstate.backends.redis.refusals import error_for
+from turnstate.backends.redis.replicas import Replicas
 from turnstate.backends.redis.url import Address, Target
 from turnstate.errors import StorageError
 
-OnConnect = Callable[[Connection], Awaitable[None]]
+OnConnect = Callable[[Link], Awaitable[None]]
 
-RECOUNT_SECONDS = 1
-"""How often commits ask how many replicas there are."""
-
-_CONNECTIONS = 4
 _BATCH = 16
 """Few enough that the server works on one batch while we make the next."""
-_SLICE = 2**20
+_TICKS = 4
+"""Silence is counted in ticks, so that a pause of this process is not blamed on the server."""
 
 
-class _Call(NamedTuple):
-    command: Command
-    replicated: bool
-    reply: asyncio.Future[Any]
+class _Batch:
+    def __init__(self) -> None:
+        self.commands: list[Command] = []
+        self.calls: list[tuple[asyncio.Future[Any], bool]] = []
+        """Each one's reply, and whether that must wait for the replicas."""
+        self.held: list[tuple[asyncio.Future[Any], Any]] = []
+        """Commits that the server has answered, with their answers."""
+        self.replicated = False
+        self.wanted = 0
+        """How many replicas its WAIT is for."""
 
 
 class Node:
@@ -42,98 +42,129 @@ class Node:
         """One that this server has: a cluster runs a script nowhere else."""
         self.admission = Admission()
         self._target, self._on_connect = target, on_connect
-        self._pool = client_for(target, address, redis_connect_func=self._admit).connection_pool
-        self._queue: list[_Call] = []
-        self._senders: set[asyncio.Task[Any] | None] = set()
-        self._replicas, self._counted = 0, 0.0
+        self._loop = asyncio.get_running_loop()
+        self._reader: asyncio.Task[None] | None = None
+        self._ready: tuple[Link, Replicas] | None = None
+        self._next = _Batch()
+        self._sent: deque[_Batch] = deque()
+        self._watchdog: asyncio.TimerHandle | None = None
+        self._retired = False
 
     def send(self, command: Command, *, replicated: bool) -> asyncio.Future[Any]:
         """The reply may be a `ResponseError`. Any other failure is raised as a `StorageError`."""
-        reply = asyncio.get_running_loop().create_future()
-        self._queue.append(_Call(command, replicated and self._target.durable, reply))
-        if len(self._queue) % _BATCH == 1 and len(self._senders) < _CONNECTIONS:
-            self._senders.add(asyncio.create_task(self._drain()))
+        reply, batch = self._loop.create_future(), self._next
+        batch.commands.append(command)
+        replicated &= self._target.durable
+        batch.calls.append((reply, replicated))
+        batch.replicated |= replicated
+        if self._reader is None:
+            self._reader = asyncio.create_task(self._serve())
+        elif len(batch.calls) == 1:
+            self._loop.call_soon(self._flush)
+        elif len(batch.calls) == _BATCH:
+            self._flush()
         return reply
 
-    async def drop_idle(self) -> None:
-        """After a failover, the same host name may lead to the new primary."""
-        with suppress(RedisError):
-            await self._pool.disconnect(inuse_connections=False)
+    def reconnect(self) -> None:
+        """Once the calls under way are answered. A host name may lead to a new primary by then."""
+        self._retired = self._ready is not None
+        self._flush()
 
     async def close(self) -> None:
-        senders = [sender for sender in self._senders if sender and sender.cancel()]
-        await asyncio.gather(*senders, return_exceptions=True)
-        self._fail(self._queue, ConnectionError("The store was closed"), sent=False)
-        with suppress(RedisError):
-            await self._pool.aclose()
+        if reader := self._reader:
+            reader.cancel()
+            await asyncio.wait([reader])
+        self._fail(ConnectionError("The store was closed"))
 
-    async def _admit(self, connection: Connection) -> None:
-        await connection.on_connect()
-        self.admission = await admit(connection, self._target, self.key)
-        # Only a commit may find that replicas have left, because it must then look for a failover.
-        self._replicas = max(self._replicas, self.admission.replicas)
-        await self._on_connect(connection)
+    def _flush(self) -> None:
+        if not self._ready:
+            return
+        (link, replicas), batch = self._ready, self._next
+        if self._retired:
+            if not self._sent:
+                link.abort()
+        # The server reads nothing during a WAIT, so what comes meanwhile can share the next one.
+        elif (batch.calls or batch.held) and not (self._sent and self._sent[-1].wanted):
+            if link.write(batch.commands + (replicas.questions() if batch.replicated else [])):
+                batch.wanted = batch.replicated and replicas.wanted
+                batch.commands.clear()
+                self._sent.append(batch)
+                self._next = _Batch()
+                if not self._watchdog:
+                    self._watch(link, -1)
 
-    async def _drain(self) -> None:
-        batch: list[_Call] = []
+    async def _serve(self) -> None:
+        """Connect, and hand out replies until the connection ends."""
+        link = Link(host=self.address[0], port=self.address[1], **settings_for(self._target))
         try:
-            while self._queue:
-                connection = await self._pool.get_connection()  # type: ignore[no-untyped-call]
-                try:
-                    size = max(_BATCH, len(self._queue) // _CONNECTIONS)
-                    batch, self._queue = self._queue[:size], self._queue[size:]
-                    if batch:
-                        await self._exchange(connection, batch)
-                except BaseException:
-                    await connection.disconnect(nowait=True)
-                    raise
-                finally:
-                    await self._pool.release(connection)
+            await link.connect()
+            self.admission = await admit(link, self._target, self.key)
+            await self._on_connect(link)
+            replicas = Replicas(self._target, self.address, self.admission)
+            self._ready = link, replicas
+            while True:
+                self._flush()
+                await self._answer(link, replicas)
         except Exception as error:
-            await self.drop_idle()
-            self._fail(batch, error, sent=True)
-            self._fail(self._queue, error, sent=False)
+            if self._ready and not self._sent and not self._next.held:  # It ended while idle.
+                self._reader = asyncio.create_task(self._serve()) if self._next.calls else None
+            else:
+                self._fail(link.failure or error)
         finally:
-            self._fail(batch, ConnectionError("The store was closed"), sent=True)
-            self._senders.discard(asyncio.current_task())
+            if self._watchdog:
+                self._watchdog.cancel()
+            self._ready, self._watchdog, self._retired = None, None, False
+            link.abort()
 
-    async def _exchange(self, connection: Connection, batch: list[_Call]) -> None:
-        commands, wanted, recount = [call.command for call in batch], 0, False
-        if any(call.replicated for call in batch):
-            if wanted := min(self._replicas, self.admission.quorum):
-                commands.append(("WAIT", wanted, int(self._target.timeout * 250) + 1))
-            if recount := time.monotonic() > self._counted + RECOUNT_SECONDS:
-                commands.append(("INFO", "replication"))
-        data = memoryview(b"".join(connection.pack_commands(commands)))
-        for start in range(0, len(data), _SLICE):  # A big call that is going out is no silence.
-            if not connection.is_connected:  # redis-py would send the rest on a new connection
-                raise ConnectionError("It was closed")
-            async with asyncio.timeout(self._target.timeout):
-                await connection.send_packed_command([data[start : start + _SLICE]])  # type: ignore[list-item]
-        held = []
-        for call in batch:
-            reply = await reply_from(connection)
-            if wanted and call.replicated and not isinstance(reply, Exception):
-                held.append((call.reply, reply))
-            elif not call.reply.done():
-                call.reply.set_result(reply)
-        reached = await reply_from(connection) if wanted else 0
-        enough = isinstance(reached, int) and reached >= wanted
-        if recount:
-            found = count_replicas(await reply_from(connection))
-            self._replicas = max(found, wanted) if enough else found
-            self._counted = time.monotonic()
-        if not enough:
-            self._counted = 0
-        for future, reply in held:
+    async def _answer(self, link: Link, replicas: Replicas) -> None:
+        replies = [await reply_from(link, math.inf)]  # While idle, this notices a hang-up.
+        batch = self._sent[0]
+        for future, replicated in batch.calls:
+            reply = replies.pop() if replies else await reply_from(link, math.inf)
+            if replicated and not isinstance(reply, Exception):
+                batch.held.append((future, reply))
+            elif not future.done():
+                future.set_result(reply)
+        if batch.replicated:
+            while len(replies) < 1 + bool(batch.wanted):
+                replies.append(await reply_from(link, math.inf))
+            try:
+                safe = await replicas.have_all(batch.wanted, replies)
+            except StorageError as error:
+                self._refuse(batch, error)
+                self._retired = True  # A host name may lead to a new primary by now.
+            else:
+                self._settle(batch, safe=safe)
+        self._sent.popleft()
+
+    def _settle(self, batch: _Batch, *, safe: bool) -> None:
+        if not safe:
+            self._next.held += batch.held
+            self._next.replicated = True
+            return
+        for future, reply in batch.held:
             if not future.done():
-                future.set_result(reply) if enough else future.set_exception(self._unreplicated())
+                future.set_result(reply)
 
-    def _unreplicated(self) -> StorageError:
-        return Disconnected(f"The replicas of {self._target.location} did not confirm a commit.")
+    def _watch(self, link: Link, silent: int) -> None:
+        """One timer for all calls, which costs far less than a timeout around each."""
+        silent = 0 if link.has_moved() else silent + 1
+        if not self._sent:
+            self._watchdog = None
+        elif silent < _TICKS:
+            tick = self._target.timeout / _TICKS
+            self._watchdog = self._loop.call_later(tick, self._watch, link, silent)
+        else:
+            link.abort(TimeoutError(f"No answer for {self._target.timeout:g} s"))
 
-    def _fail(self, calls: list[_Call], error: Exception, *, sent: bool) -> None:
-        for call in calls:
-            if not call.reply.done():
-                call.reply.set_exception(error_for(error, self._target, sent=sent))
-        calls.clear()
+    def _fail(self, error: Exception) -> None:
+        for batch in (*self._sent, self._next):
+            self._refuse(batch, error)
+        self._sent.clear()
+        self._next, self._reader = _Batch(), None
+
+    def _refuse(self, batch: _Batch, error: Exception) -> None:
+        calls = [(future, batch is not self._next) for future, _ in batch.calls]
+        for future, sent in calls + [(future, True) for future, _ in batch.held]:
+            if not future.done():
+                future.set_exception(error_for(error, self._target, sent=sent))

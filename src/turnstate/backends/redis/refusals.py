@@ -28,6 +28,10 @@ _LASTING = {
 
 def error_for(error: Exception, target: Target, *, sent: bool = False) -> StorageError:
     """A new error, chained to none that could quote a password. `sent` is whether the call was."""
+    if error.args and isinstance(error.args[0], StorageError):  # redis-py wraps what we raise
+        error = error.args[0]
+    if isinstance(error, Disconnected) or (sent and isinstance(error, StorageError)):
+        return Disconnected(str(error), maybe_applied=sent)
     if isinstance(error, StorageError):
         return error
     code, text = error.status_code if isinstance(error, RedisError) else None, str(error)

@@ -53,7 +53,9 @@ async def rewrite_files(target: Target, topology: Topology, *, erased: bool) -> 
     durations = [0]
     if not topology.read_only and await note(owed=erased, rest=None):
         try:
-            await asyncio.gather(*(rewrite(each, primary=True) for each in topology.primaries))
+            await asyncio.gather(
+                *(rewrite(each, primary=True) for each in topology.logging_primaries)
+            )
         except BaseException:
             await note(owed=True, rest=0)
             raise

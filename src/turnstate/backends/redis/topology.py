@@ -10,7 +10,7 @@ from redis.exceptions import MovedError, NoScriptError, RedisClusterException, R
 
 from turnstate.backends.contract import Disconnected
 from turnstate.backends.redis import layout
-from turnstate.backends.redis.client import settings_for
+from turnstate.backends.redis.client import Link, settings_for
 from turnstate.backends.redis.node import Node, OnConnect
 from turnstate.backends.redis.refusals import error_for
 from turnstate.backends.redis.scripts import Script
@@ -39,14 +39,15 @@ class Topology:
         return self._owners[layout.FORMAT_KEY].address
 
     @property
-    def primaries(self) -> set[Address]:
-        return {node.address for node in self._owners.values()}
+    def logging_primaries(self) -> set[Address]:
+        """Those that may have an append-only file."""
+        return {node.address for node in self._owners.values() if node.admission.logs}
 
     @property
     def read_only(self) -> bool:
         return self._owners[layout.FORMAT_KEY].admission.read_only
 
-    async def run(self, script: Script, key: bytes, argument: bytes) -> Any:
+    async def run(self, script: Script, key: bytes, argument: bytes | memoryview) -> Any:
         """It is sent again only where the server says that it did not start, and what to change."""
         verb, body = b"EVALSHA", script.sha
         for _ in range(_MOST_TRIES):
@@ -73,7 +74,7 @@ class Topology:
             else:
                 if reply.status_code in ("READONLY", "MASTERDOWN", "CLUSTERDOWN"):
                     self._doubt(node)
-                    await node.drop_idle()
+                    node.reconnect()
                 break
         raise error_for(reply, self._target)
 
@@ -108,7 +109,8 @@ class Topology:
         self._suspect = None
 
     async def _read_slots(self, suspect: Node) -> dict[bytes, Address]:
-        settings, first = settings_for(self._target), not self._members
+        settings: dict[str, Any] = settings_for(self._target) | {"connection_class": Link}
+        first = not self._members
         known = [ClusterNode(*at, **settings) for at in {*self._target.addresses, *self._members}]
         cluster = NodesManager(known, False, settings, dynamic_startup_nodes=False)
         try:
@@ -119,7 +121,7 @@ class Topology:
         else:
             self._members = [(node.host, int(node.port)) for node in cluster.nodes_cache.values()]
             if first:  # Its connection was admitted with a key that it may not have.
-                await suspect.drop_idle()
+                suspect.reconnect()
             owners = {key: cluster.slots_cache.get(key_slot(key), known)[0] for key in _KEYS}
             return {key: (node.host, int(node.port)) for key, node in owners.items()}
         finally:

@@ -4,7 +4,6 @@ import asyncio
 import itertools
 from collections.abc import Sequence
 
-from redis.asyncio.connection import DefaultParser
 from redis.exceptions import RedisError
 
 from turnstate.backends.redis.client import client_for
@@ -80,8 +79,7 @@ class Wakeups:
             self._listener = asyncio.create_task(self._listen(address))
 
     async def _listen(self, address: Address) -> None:
-        # The plain parser has no limit on silence, which is what a subscriber mostly hears.
-        client = client_for(self._target, address, parser_class=DefaultParser)
+        client = client_for(self._target, address)
         try:
             async with client, client.pubsub() as subscriber:
                 async with asyncio.timeout(self._target.timeout):
