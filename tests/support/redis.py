@@ -98,12 +98,31 @@ class RedisServer(Server):
         finally:
             connection.disconnect()
 
+    def logs(self, words):
+        """Whether its append-only files hold these bytes, or are just being replaced."""
+        try:
+            files = (self.folder / "appendonlydir").iterdir()
+            return any(words in file.read_bytes() for file in files)
+        except FileNotFoundError:
+            return True
+
     def new_url(self):
         """An empty store. Each has a database to itself, until all have been handed out once."""
         lap, db = divmod(next(self._stores), DATABASES)
         if lap:
             self.command("FLUSHDB", db=db)
         return f"redis://127.0.0.1:{self.port}/{db}"
+
+
+class RedisSentinel(RedisServer):
+    """Watches `primary` as "bots". `lines` are more of its configuration."""
+
+    def __init__(self, primary, *lines, **settings):
+        super().__init__()
+        config = self.folder / "sentinel.conf"
+        config.write_text("\n".join([f"sentinel monitor bots 127.0.0.1 {primary.port} 2", *lines]))
+        self.arguments = [config, "--sentinel"]
+        self.settings = {n: self.settings[n] for n in ("bind", "port", "dir", "logfile")} | settings
 
 
 @pytest.fixture(scope="session")

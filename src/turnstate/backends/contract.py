@@ -124,6 +124,9 @@ class Backend(ABC):
     sweep_pause: float = 1
     """The fewest seconds between a store's own sweeps, however short its `ttl`."""
 
+    scrubs_in_case: bool = True
+    """Whether those sweeps call `scrub` even when nothing was due. Unset it if that is costly."""
+
     @abstractmethod
     async def connect(self, *, create: bool) -> None:
         """Check the format, and create or migrate the schema under a lock.

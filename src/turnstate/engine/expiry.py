@@ -32,7 +32,7 @@ async def keep_sweeping(database: Database) -> None:
         await asyncio.sleep(interval)
     while True:
         try:
-            await sweep(database, scrub=ttl is not None)
+            await sweep(database, scrub=ttl is not None and database.backend.scrubs_in_case)
         except StorageError:
             pass  # the next round tries again
         except Exception:

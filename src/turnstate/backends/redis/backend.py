@@ -25,7 +25,7 @@ from turnstate.backends.migrations import migrate, steps_after
 from turnstate.backends.redis import layout, scripts
 from turnstate.backends.redis.client import ask
 from turnstate.backends.redis.layout import locate, pack_write, unpack_answer, unpack_document
-from turnstate.backends.redis.rewrites import rewrite_files
+from turnstate.backends.redis.rewrites import Debt, Rewrites
 from turnstate.backends.redis.topology import Topology
 from turnstate.backends.redis.url import parse
 from turnstate.backends.redis.wakeups import BELL, Wakeups
@@ -43,6 +43,7 @@ _SWEPT_AT_ONCE = 100
 
 class RedisBackend(Backend):
     sweep_pause = 60  # a sweep is a call to each of the 256 shards, even when nothing is due
+    scrubs_in_case = False
 
     def __init__(self, url: str, password: Password | None = None) -> None:
         self._target = parse(url, password)
@@ -50,7 +51,10 @@ class RedisBackend(Backend):
         self._wakeups = Wakeups(self._target)
         self._topology = Topology(self._target, self._on_connect, self._wakeups.restart)
         self._packer = _new_packer()
-        self._in_use = self._wrote = False
+        self._rewrites = Rewrites(self._target, self._topology)
+        self._debt = Debt.NONE
+        """What the next `scrub` is for."""
+        self._in_use = self._met_expired = False
 
     async def connect(self, *, create: bool) -> None:
         found = await self._format()
@@ -98,12 +102,13 @@ class RedisBackend(Backend):
         self, lease: Lease, loads: Sequence[Load], *, waited: float = 0, insist: bool = False
     ) -> list[Document | None] | Busy:
         shard, space = locate(lease.namespace)
-        asked_at, self._wrote = self._wakeups.heard, True
+        asked_at, self._debt = self._wakeups.heard, self._debt or Debt.PRECAUTION
         claim = (lease.names, lease.token, lease.seconds, waited, insist, RESERVATION_SECONDS)
         granted, answers = await self._run(
             scripts.BEGIN, shard, self._wakeups.channel, space, *claim, loads
         )
         if granted:
+            self._met_expired |= granted == 2
             return list(map(unpack_answer, loads, answers))
         self._wakeups.refused([space + name for name in answers], asked_at)
         return Busy(answers)
@@ -124,10 +129,13 @@ class RedisBackend(Backend):
     async def commit(self, lease: Lease, writes: Sequence[Write], *, release: bool) -> Outcome:
         shard, space = locate(lease.namespace)
         script = scripts.COMMIT if any(write.put for write in writes) else scripts.SHRINK
-        packed, self._wrote = list(map(pack_write, writes)), True
-        outcome: int = await self._run(
-            script, shard, self._wakeups.channel, space, lease.names, lease.token, release, packed
-        )
+        packed = list(map(pack_write, writes))
+        removes = any(w.expect and (w.remove or w.untag or not w.stamp) for w in writes)
+        claim = (self._wakeups.channel, space, lease.names, lease.token, release)
+        try:
+            outcome: int = await self._run(script, shard, *claim, packed)
+        finally:  # Not before: another call's scrub would take it, and rewrite too early.
+            self._debt = Debt.ERASED if removes else self._debt or Debt.PRECAUTION
         return _OUTCOMES[outcome]
 
     async def read(self, namespace: bytes, loads: Sequence[Load]) -> list[Document | None]:
@@ -170,10 +178,11 @@ class RedisBackend(Backend):
             more = isinstance(report, list) and report[1]
             while more and total < limit:
                 swept, more = await sweep_shard(shard, min(limit - total, _SWEPT_AT_ONCE))
-                total, self._wrote = total + swept, True
+                total, self._debt = total + swept, Debt.ERASED
         if not total:  # A node that is away does not keep the others from being swept.
             _raise_first(reports)
-            await rewrite_files(self._target, self._topology, erased=False)
+            met, self._met_expired = self._met_expired, False
+            await self._rewrites.owe(Debt.ERASED if met else Debt.NONE)
         return total
 
     async def watch(self, namespace: bytes, names: Sequence[bytes], seconds: float) -> None:
@@ -193,13 +202,13 @@ class RedisBackend(Backend):
             await self._run(scripts.CONFIRM, locate(namespace)[0])
 
     async def scrub(self) -> bool:
-        wrote, self._wrote = self._wrote, False
+        debt, self._debt = self._debt, Debt.NONE
         try:
-            await rewrite_files(self._target, self._topology, erased=wrote)
-        except StorageError:
-            self._wrote |= wrote
+            under_way = debt is not Debt.ERASED and await self._rewrites.under_way()
+            return await self._rewrites.owe(debt) is Debt.ERASED or under_way
+        except BaseException:
+            self._debt = max(self._debt, debt)
             raise
-        return wrote  # The server rewrites its files in the background.
 
     async def _list(
         self, namespace: bytes, index: bytes, tag: bytes | None, bound: bytes, limit: int

@@ -80,18 +80,18 @@ class Node:
         if not self._ready:
             return
         (link, replicas), batch = self._ready, self._next
-        if self._retired:
-            if not self._sent:
-                link.abort()
+        if self._retired and not self._sent:
+            link.abort()
         # The server reads nothing during a WAIT, so what comes meanwhile can share the next one.
-        elif (batch.calls or batch.held) and not (self._sent and self._sent[-1].wanted):
-            if link.write(batch.commands + (replicas.questions() if batch.replicated else [])):
-                batch.wanted = batch.replicated and replicas.wanted
-                batch.commands.clear()
-                self._sent.append(batch)
-                self._next = _Batch()
-                if not self._watchdog:
-                    self._watch(link, -1)
+        if self._retired or not (batch.calls or batch.held) or (self._sent and self._sent[-1].wanted):
+            return
+        if link.write(batch.commands + (replicas.questions() if batch.replicated else [])):
+            batch.wanted = batch.replicated and replicas.wanted
+            batch.commands.clear()
+            self._sent.append(batch)
+            self._next = _Batch()
+            if not self._watchdog:
+                self._watch(link, -1)
 
     async def _serve(self) -> None:
         """Connect, and hand out replies until the connection ends."""

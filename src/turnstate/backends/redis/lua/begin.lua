@@ -1,4 +1,5 @@
--- turnstate.backends.leases.claim, then the loads. Returns {1, answers} or {0, busy names}.
+-- turnstate.backends.leases.claim, then the loads. Returns {0, busy names}, {1, answers}, or
+-- {2, answers} if it deleted an expired document.
 
 local channel, space, names, token, seconds, waited, insist, reservation, loads = unpack(request)
 local since = now - waited * 1e6
@@ -30,7 +31,8 @@ for i, slot in ipairs(slots) do
   end
 end
 
-if #planned == 0 then skip_disk() end
+local deleted = #planned > 0
+if not deleted then skip_disk() end
 plan_slots(ids, slots)
 apply()
-return answers and {1, answers} or {0, busy}
+return answers and {deleted and 2 or 1, answers} or {0, busy}
