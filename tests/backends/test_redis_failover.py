@@ -66,7 +66,9 @@ async def test_a_commit_that_no_replica_has_is_not_acknowledged(pair, connect_re
     await retried(lambda: backend.confirm(b"ns"))
 
 
-async def test_erased_words_leave_the_files_of_primary_and_replica(pair, connect_redis, monkeypatch):
+async def test_erased_words_leave_the_files_of_primary_and_replica(
+    pair, connect_redis, monkeypatch
+):
     def has_words(server):
         return server.logs(b"her words")
 
@@ -126,12 +128,15 @@ async def test_a_sentinel_failover_loses_no_acknowledged_commit(connect_redis):
             assert await retried(partial(cells_of, backend, name)) == {b"k": b"v"}
 
 
-async def test_a_worker_that_never_saw_the_replica_does_not_commit_to_the_old_primary(connect_redis):
+async def test_a_worker_that_never_saw_the_replica_does_not_commit_to_the_old_primary(
+    connect_redis,
+):
     with two_servers(**LOGIN) as (primary, replica), new_sentinel(primary) as sentinel:
         backend = await retried(lambda: connect_redis(url_of([sentinel])))
         await retried(lambda: save(backend, b"before", k=b"v"))
         await follow(primary, replica)
-        sentinel.command("SENTINEL", "RESET", "bots")  # or it would look only in ten seconds
+        sentinel.crash()  # It looks for replicas as it starts, and then only every ten seconds.
+        sentinel.start()
         await promote(replica, sentinel)
         await retried(lambda: save(backend, b"after", k=b"v"))
         primary.crash()

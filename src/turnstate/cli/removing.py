@@ -24,8 +24,8 @@ from turnstate.display.values import count
 PANEL = "Remove"
 
 _BYTES_REMAIN = (
-    "Erased bytes remain in the database's files while another program reads them. Once it has let "
-    "go, run `turnstate sweep`."
+    "Erased bytes remain in the database's files for now, as beside a long reader or until Redis "
+    "has rewritten its log. Run `turnstate sweep` in a minute, or once the reader has let go."
 )
 
 

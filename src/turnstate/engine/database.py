@@ -160,8 +160,8 @@ class Database:
     async def scrub(self) -> bool:
         if remain := bool(await self.call(self.backend.scrub)):
             logging.getLogger("turnstate").warning(
-                "Deleted bytes remain in the database's files while another program reads them. "
-                "They are wiped once it lets go, or by the next sweep."
+                "Deleted bytes remain in the database's files for now, as beside a long reader or "
+                "until Redis has rewritten its log. They are wiped then, or by a later sweep."
             )
         return remain
 

@@ -223,7 +223,7 @@ class RedisBackend(Backend):
         return found
 
     def _run(self, script: scripts.Script, shard: bytes, *values: object) -> Awaitable[Any]:
-        argument = self._packer.pack(values)
+        argument: bytes | memoryview = self._packer.pack(values)
         if len(argument) > 2**20:
             self._packer = _new_packer()  # A packer never gives memory back.
             if len(argument) > LARGEST_CALL:

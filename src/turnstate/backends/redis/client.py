@@ -88,7 +88,7 @@ class Link(Connection):
         self.failure = failure
         if self._writer:
             self._writer.transport.abort()
-            self._close()
+            self._close()  # type: ignore[no-untyped-call]
 
 
 def settings_for(target: Target) -> dict[str, Any]:

@@ -83,7 +83,11 @@ class Node:
         if self._retired and not self._sent:
             link.abort()
         # The server reads nothing during a WAIT, so what comes meanwhile can share the next one.
-        if self._retired or not (batch.calls or batch.held) or (self._sent and self._sent[-1].wanted):
+        if (
+            self._retired
+            or not (batch.calls or batch.held)
+            or (self._sent and self._sent[-1].wanted)
+        ):
             return
         if link.write(batch.commands + (replicas.questions() if batch.replicated else [])):
             batch.wanted = batch.replicated and replicas.wanted
@@ -97,7 +101,7 @@ class Node:
         """Connect, and hand out replies until the connection ends."""
         link = Link(host=self.address[0], port=self.address[1], **settings_for(self._target))
         try:
-            await link.connect()
+            await link.connect()  # type: ignore[no-untyped-call]
             self.admission = await admit(link, self._target, self.key)
             await self._on_connect(link)
             replicas = Replicas(self._target, self.address, self.admission)

@@ -90,4 +90,4 @@ class Rewrites:
         replicas = [(r["ip"], r["port"]) for r in info.values() if type(r) is dict and "ip" in r]
         others = [self._rewrite(each, info["master_repl_offset"]) for each in replicas]
         seconds = [info["aof_last_rewrite_time_sec"], *await asyncio.gather(*others)]
-        return None if None in seconds else max(0, *seconds)
+        return None if None in seconds else max([0, *filter(None, seconds)])
