@@ -9,10 +9,12 @@ from functools import partial
 import pytest
 import redis
 
+from tests.support.bells import quiet
 from tests.support.redis import RedisSentinel, RedisServer, cells_of, retried, save, until, write
 from turnstate.backends.contract import Disconnected, Outcome, Write
 from turnstate.backends.redis import rewrites
 from turnstate.errors import StorageError
+from turnstate.testing.conformance.bell import hears
 
 LOGIN = {"requirepass": "secret", "masterauth": "secret"}
 
@@ -117,6 +119,7 @@ async def test_a_sentinel_failover_loses_no_acknowledged_commit(connect_redis):
             await retried(partial(save, backend, names[-1], k=b"v"))
 
         await commit()
+        await quiet(backend, b"ns")
         promoting = asyncio.create_task(promote(replica, sentinels[2]))
         while not promoting.done():
             await commit()
@@ -126,6 +129,10 @@ async def test_a_sentinel_failover_loses_no_acknowledged_commit(connect_redis):
         primary.crash()
         for name in names:
             assert await retried(partial(cells_of, backend, name)) == {b"k": b"v"}
+        assert await hears(backend, b"ns")  # it may have missed a ring
+        await quiet(backend, b"ns")
+        await backend.ring(b"ns")
+        assert await hears(backend, b"ns")
 
 
 async def test_a_worker_that_never_saw_the_replica_does_not_commit_to_the_old_primary(
