@@ -41,7 +41,7 @@ class Database:
         self._merging: WeakValueDictionary[tuple[bytes, bytes], asyncio.Lock] = (
             WeakValueDictionary()
         )
-        self._connected = False
+        self._connected = self._has_warned = False
         self._connecting: asyncio.Task[None] | None = None
         self._gave_up: tuple[float, str] | None = None
         self._clock = self._quiet = 0
@@ -159,9 +159,11 @@ class Database:
 
     async def scrub(self) -> bool:
         if remain := bool(await self.call(self.backend.scrub)):
-            logging.getLogger("turnstate").warning(
+            level, self._has_warned = logging.INFO if self._has_warned else logging.WARNING, True
+            logging.getLogger("turnstate").log(
+                level,
                 "Deleted bytes remain in the database's files for now, as beside a long reader or "
-                "until Redis has rewritten its log. They are wiped then, or by a later sweep."
+                "until Redis has rewritten its log. They are wiped then, or by a later sweep.",
             )
         return remain
 
