@@ -46,7 +46,7 @@ from turnstate.operate.restore import Restored, restore
 from turnstate.operate.rewind import rewind
 from turnstate.operate.stats import Stats, stats
 from turnstate.state.turn_state import TurnState
-from turnstate.turn import orders
+from turnstate.turn import orders, tracing
 from turnstate.turn.contexts import AsyncOnly, Blocking, MemoryContext, ScopeContext, TurnContext
 from turnstate.turn.documents import Documents, Progress
 from turnstate.turn.memory import Hit, HitKind, Query, Reach, SyncMemory
@@ -268,8 +268,10 @@ class Store(AsyncOnly):
 
         False, with no change, if this user has posted or committed this `id` there before.
         """
-        order = orders.post(conversation, payload, optional_id(user, "user id"), id, after, at, key)
-        return await posting.post(self.documents, order)
+        chat, whose = checked_id(conversation, "conversation id"), optional_id(user, "user id")
+        with tracing.span("post", self._namespace, chat):
+            order = orders.post(chat, payload, whose, id, after, at, key)
+            return await posting.post(self.documents, order)
 
     async def answer(self, conversation: Id, question_id: Id, value: Any, *, by: Id) -> bool:
         """True for the first answer to an open question by one who may give it."""

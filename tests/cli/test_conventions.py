@@ -37,6 +37,7 @@ def test_without_a_store_it_says_how_to_name_one(cli, monkeypatch):
     [
         *("ls", "show a", "log a", "export", "check", "stats", "copy a b", "sweep -y", "ui"),
         *("delete a -y", "erase-user a -y", "rewind a --to 1 -y", "drop-namespace a -y"),
+        *("pending", "retry --all", "drop --all -y"),
     ],
 )
 def test_only_import_creates_a_store(cli, path, command):

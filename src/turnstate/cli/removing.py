@@ -66,11 +66,13 @@ def erase_user(
         erased = store.sync.erase_user(user)
     if as_json:
         print_json(asdict(erased))
-    elif not (erased.user_state or erased.deleted or erased.redacted):
+    elif not (erased.user_state or erased.deleted or erased.redacted or erased.pending):
         say(f"Nothing is stored for user {user!r}.")
     else:
         state = " and their state" if erased.user_state else ""
         say(f"Erased user {user!r}: {count(erased.messages, 'message')}{state}.")
+        if erased.pending:
+            say(f"Removed {count(erased.pending, 'item')} of their pending work.")
         _listed("Deleted conversations", list(map(repr, erased.deleted)))
         _listed("Conversations that stay, without their turns", list(map(repr, erased.redacted)))
         stays = [f"shared scope {name!r}" for name in erased.shared_scopes] + [

@@ -1,8 +1,5 @@
 """`search`, `find` and `index`: what was said, by its words."""
 
-import os
-import pkgutil
-import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import fields
 from datetime import datetime
@@ -14,6 +11,7 @@ from rich.text import Text
 
 from turnstate import Embedder, Hit, Store
 from turnstate.cli import terminal
+from turnstate.cli.application import imported
 from turnstate.cli.commands import JsonOption, command
 from turnstate.cli.terminal import Failure, local_time, print_json, safe, safe_lines, say
 from turnstate.display.lookups import namespace_of
@@ -100,11 +98,10 @@ def index(
 def _with_embedder(store: Store, name: str | None) -> Store:
     if name is None:
         return store
-    sys.path.insert(0, os.getcwd())
     try:
-        embedder = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise Failure(f"--embed cannot load {name!r}: {error}.") from None
+        embedder = imported(name)
+    except Failure as error:
+        raise Failure(f"--embed cannot load {name!r}. {error}") from None
     if not isinstance(embedder, Embedder):
         raise Failure(f"{name!r} is a {type(embedder).__name__}, not a turnstate.Embedder.")
     return Store(store.documents.connector, namespace_of(store), Indexes(embedder))

@@ -8,7 +8,9 @@ from typing import Any
 from rich.cells import cell_len
 from rich.text import Text
 
-from turnstate.cli.terminal import glyph, out, padded, safe, safe_lines
+from turnstate import Pending
+from turnstate.cli.terminal import glyph, local_time, out, padded, safe, safe_lines
+from turnstate.display.pending import status
 from turnstate.display.values import count, readable
 from turnstate.history.transcript import Part, describe
 
@@ -57,7 +59,32 @@ def gist(message: Any) -> Text:
     starts = [replace(p, text=" ".join(p.text[:_FOLD_AT].split()), citations=()) for p in own]
     line = Text(" ").join(line for part in starts for line in _part_lines(part, fold=False))
     role = own[0].role or said.role if own else said.role
-    whole = Text.assemble(_gutter(role, _COLOURS[role]), line)
+    return _one_line(Text.assemble(_gutter(role, _COLOURS[role]), line))
+
+
+def pending_lines(items: Iterable[Pending], title: str | None = None) -> Iterator[Text]:
+    """Under each conversation's id, or else under `title`."""
+    conversation = None
+    for item in items:
+        if item.conversation != conversation:
+            yield from [Text()] * (conversation is not None or title is not None)
+            yield heading(title or item.conversation)
+        conversation, (word, why) = item.conversation, status(item, local_time)
+        about = Text.assemble((f"{item.kind} ", "bold"), (safe(item.id), "cyan"))
+        for label, value in (("user", item.user), ("key", item.key)):
+            if value is not None:
+                about.append_text(Text.assemble((f"  {label} ", "dim"), safe(value)))
+        colour = {"parked": "red", "failing": "yellow"}.get(word, "blue")
+        yield Text.assemble(_gutter(word, colour), about)
+        yield from beside("", colour, [Text(safe(why))])
+        if item.kind != "turn":
+            payload = safe(readable(item.payload)[:_FOLD_AT])
+            yield _one_line(Text.assemble(_gutter("", colour), (payload, "dim")))
+    if conversation is None and title is None:
+        yield Text("Nothing is pending.", "dim")
+
+
+def _one_line(whole: Text) -> Text:
     if whole.cell_len > (width := _width() if out.is_terminal else _WIDEST):
         more = glyph("…", "...")
         whole.truncate(width - len(more))

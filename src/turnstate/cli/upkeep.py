@@ -53,12 +53,15 @@ def stats(store: Store, as_json: JsonOption = False) -> None:
             _row("Messages", f"{found.messages:,}"),
             _row("Users with state", f"{found.users:,}"),
             _row("Shared scopes", f"{found.shared_scopes:,}"),
+            _row("Inboxes", f"{found.inboxes:,}"),
+            _row("Outboxes", f"{found.outboxes:,}"),
             Text(),
             _row("Stored", decimal(found.total_bytes)),
             _row("  history", decimal(found.history_bytes)),
             _row("  state", decimal(found.state_bytes)),
             _row("  versions", decimal(found.version_bytes)),
             *([_row("  indexes", decimal(found.index_bytes))] if found.index_bytes else []),
+            *([_row("  pending work", decimal(found.work_bytes))] if found.work_bytes else []),
             *([] if largest is None else [_row("Largest", decimal(found.largest_bytes), largest)]),
         ]
     )

@@ -61,4 +61,5 @@ def first_difference(old: str, new: str) -> int:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    plural = "replies" if noun == "reply" else f"{noun}s"
+    return f"{number:,} {noun if number == 1 else plural}"

@@ -16,7 +16,7 @@ from turnstate.turn.frames import Frame
 from turnstate.turn.held import Held
 from turnstate.turn.history import History
 from turnstate.turn.memory import Memory, Searcher, SyncMemory
-from turnstate.turn.telemetry import watched
+from turnstate.turn.telemetry import Watched, watched
 from turnstate.turn.transaction import Transaction
 from turnstate.turn.turn import BaseTurn, Parts, SyncTurn
 
@@ -76,9 +76,10 @@ class TurnContext(_Entering, Generic[TurnT]):
         hold_user: bool,
         resume: bool,
         searcher: Searcher,
+        steps: Transaction | Watched | None = None,
     ) -> None:
         super().__init__(transaction)
-        self._make_turn, self._searcher = make_turn, searcher
+        self._make_turn, self._searcher, self._given_steps = make_turn, searcher, steps
         self._wait, self._hold_user, self._resume = wait, hold_user, resume
 
     def blocking(self) -> "Blocking[SyncTurn[Any]]":
@@ -89,7 +90,7 @@ class TurnContext(_Entering, Generic[TurnT]):
         transaction = self._once()
         main = layout.main_scopes(transaction.conversation or "", transaction.user)
         holds = 2 if self._hold_user else 1
-        self._steps = watched(transaction)
+        self._steps = self._given_steps or watched(transaction)
         await self._steps.begin(main, self, holds=holds, wait=self._wait, resume=self._resume)
         history = History(transaction.timeline, transaction.user)
         parts = Parts(transaction, main, {}, history, {}, self._searcher)

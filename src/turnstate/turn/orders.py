@@ -13,6 +13,7 @@ from turnstate.format.agenda.agenda import Edit
 from turnstate.format.codec import encode
 from turnstate.format.item import Body, Item, new_id
 from turnstate.format.records import microseconds
+from turnstate.turn.tracing import traceparent
 
 MOST_WHO = 1000
 
@@ -46,6 +47,8 @@ def _later(seconds: Seconds, what: str) -> int:
 
 
 def _accept(name: bytes, item: Item, payload: Any, what: str) -> Order:
+    if trace := traceparent():
+        item = item._replace(trace=trace)
     return Order(name, partial(accepting.accept, item, Body(encode(payload, what))))
 
 

@@ -10,6 +10,10 @@ from turnstate.format.item import Item, StepRecord
 from turnstate.turn.orders import Incoming, Order
 
 
+class GivenBack(Exception):
+    """Ends a worker's turn whose try has been given back. Its cause is the try's failure."""
+
+
 class Progress:
     tried: Sequence[Item] = ()
     """What a worker has claimed for this turn."""

@@ -3,15 +3,18 @@
 Ids, times and the names of error classes go out. Values, messages, keys and error texts never do.
 """
 
-import sys
 from collections.abc import Sequence
 from contextvars import ContextVar
 from functools import cache
-from time import perf_counter
+from time import perf_counter, time_ns
 from typing import TYPE_CHECKING, Any
 
 from turnstate.errors import ConflictError, DuplicateTurn, LeaseLost, TurnBusy
+from turnstate.format.item import Item
 from turnstate.format.layout import Address
+from turnstate.turn import tracing
+from turnstate.turn.orders import Incoming
+from turnstate.turn.progress import GivenBack
 from turnstate.turn.transaction import Transaction
 
 if TYPE_CHECKING:
@@ -32,17 +35,19 @@ _COUNTERS: dict[type[Exception], tuple[str, str]] = {
 }
 
 
-def watched(transaction: Transaction) -> "Transaction | Watched":
+def is_metered() -> bool:
+    return tracing.has_provider("opentelemetry.metrics._internal", "_METER_PROVIDER")
+
+
+def watched(transaction: Transaction, *, is_workers: bool = False) -> "Transaction | Watched":
     """The transaction itself, unless a provider has been set."""
-    # The public getters need an import, and search the environment at each call. Should these
-    # names ever move, every turn is watched, which is slower but still right.
-    trace = sys.modules.get("opentelemetry.trace")
-    metrics = sys.modules.get("opentelemetry.metrics._internal")
-    if (trace is None or getattr(trace, "_TRACER_PROVIDER", True) is None) and (
-        metrics is None or getattr(metrics, "_METER_PROVIDER", True) is None
-    ):
-        return transaction
-    return Watched(transaction)
+    return Watched(transaction, is_workers) if tracing.is_traced() or is_metered() else transaction
+
+
+def count_parked(item: Item) -> None:
+    if is_metered():
+        attributes = {"turnstate.work.kind": item.kind, "error.type": item.error or ""}
+        _Instruments().parked.add(1, attributes)
 
 
 @cache
@@ -66,32 +71,51 @@ class _Instruments:
             kind: meter.create_counter(f"turnstate.{name}", "{turn}", text)
             for kind, (name, text) in _COUNTERS.items()
         }
+        self.parked = meter.create_counter("turnstate.parked", "{item}", "Work that was parked.")
 
 
 class Watched:
-    """A transaction's three steps, measured."""
+    """A transaction's steps, measured.
 
-    def __init__(self, transaction: Transaction) -> None:
+    A worker's counts only once it is served: to find the work taken or gone is no turn.
+    """
+
+    _span: "Span"
+
+    def __init__(self, transaction: Transaction, is_workers: bool) -> None:
         self._transaction, self._instruments = transaction, _Instruments()
+        self._is_workers = is_workers
         self._current: _Current | None = None
         self._committed: float | None = None
 
     async def begin(self, scopes: Sequence[Address], owner: object, **options: Any) -> None:
-        transaction, self._started = self._transaction, perf_counter()
-        attributes = {
-            "gen_ai.conversation.id": transaction.conversation or "",
-            "turnstate.namespace": transaction.namespace.decode(),
-        }
-        self._span = self._instruments.tracer.start_span("turn", attributes=attributes)
+        self._started, self._start_time = perf_counter(), time_ns()
         try:
-            await transaction.begin(scopes, owner, **options)
+            await self._transaction.begin(scopes, owner, **options)
         except BaseException as error:
-            self._record("wait", perf_counter() - self._started)
-            self._end("duplicate" if isinstance(error, DuplicateTurn) else "not_started", error)
+            if not self._is_workers:
+                self._start_span()
+                self._end("duplicate" if isinstance(error, DuplicateTurn) else "not_started", error)
             raise
+        if not self._is_workers:
+            self._enter()
+
+    def serve(self, tried: Sequence[Item], incoming: tuple[Incoming, ...]) -> None:
+        self._transaction.serve(tried, incoming)
+        self._enter(tried)
+
+    def _start_span(self, tried: Sequence[Item] = ()) -> None:
+        transaction = self._transaction
+        about = transaction.namespace, transaction.conversation or "", tried
+        self._span = self._instruments.tracer.start_span(
+            "turn", start_time=self._start_time, **tracing.span_options(*about)
+        )
         self._record("wait", perf_counter() - self._started)
-        self._span.set_attribute("turnstate.resumed", transaction.resumed)
-        transaction.work().callbacks.append(self._note_commit)  # ahead of the user's callbacks
+
+    def _enter(self, tried: Sequence[Item] = ()) -> None:
+        self._start_span(tried)
+        self._span.set_attribute("turnstate.resumed", self._transaction.resumed)
+        self._transaction.work().callbacks.append(self._note_commit)  # ahead of the user's
         self._current = _Current(self._span)
 
     def _note_commit(self) -> None:
@@ -113,7 +137,8 @@ class Watched:
         try:
             await self._transaction.roll_back(cause)
         finally:
-            self._end("rolled_back", cause)
+            if self._current is not None:
+                self._end("rolled_back", cause.__cause__ if isinstance(cause, GivenBack) else cause)
 
     def _record(self, step: str, seconds: float) -> None:
         self._span.set_attribute(f"turnstate.{step}.duration", seconds)

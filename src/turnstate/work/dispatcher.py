@@ -13,6 +13,7 @@ from turnstate.format.agenda.due import Band, Due
 from turnstate.format.kinds import describe
 from turnstate.turn import frames
 from turnstate.turn.documents import Documents
+from turnstate.work import backlog
 from turnstate.work.finding import Found, find
 from turnstate.work.visit import Visit, log
 
@@ -91,6 +92,7 @@ class Dispatcher:
 
         async def look(engine: Engine) -> Found:
             engine.start_chores()
+            backlog.watch(engine, namespace)
             engine.agendas.bell.subscribe(namespace, self._listener)
             return await find(engine, namespace, self.kind, skip, _FOUND_AT_ONCE)
 

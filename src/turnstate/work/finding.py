@@ -22,10 +22,18 @@ class Found(NamedTuple):
     """Whether one is under way elsewhere, or waits for a retry."""
 
 
-async def find(engine: Engine, namespace: bytes, kind: bytes, skip: Set[bytes], most: int) -> Found:
+async def find(
+    engine: Engine,
+    namespace: bytes,
+    kind: bytes,
+    skip: Set[bytes],
+    most: int,
+    *,
+    with_waiting: bool = False,
+) -> Found:
     """Up to `most` of each band, so that no band's backlog starves another's."""
     bands = await asyncio.gather(
-        *(_band(engine, namespace, kind, band, skip, most) for band in Band)
+        *(_band(engine, namespace, kind, band, skip, most, with_waiting) for band in Band)
     )
     return Found(
         [name for each in bands for name in each.names],
@@ -36,7 +44,13 @@ async def find(engine: Engine, namespace: bytes, kind: bytes, skip: Set[bytes], 
 
 
 async def _band(
-    engine: Engine, namespace: bytes, kind: bytes, band: Band, skip: Set[bytes], most: int
+    engine: Engine,
+    namespace: bytes,
+    kind: bytes,
+    band: Band,
+    skip: Set[bytes],
+    most: int,
+    with_waiting: bool,
 ) -> Found:
     database, now, floor = engine.database, time.time_ns() // 1000, band_floor(kind, band)
     before, limit, names = (band_ceiling(kind, band), b""), _FIRST_PAGE, list[bytes]()
@@ -45,7 +59,7 @@ async def _band(
         for document in (page := await database.call(recent)):
             if document.updated < floor or (due := Due.of(document.updated)) is None:
                 return Found(names, False, float("inf"), False)
-            if not due.has_come(now):
+            if not (due.has_come(now) or (with_waiting and band is Band.WAITING)):
                 return Found(names, False, due.time / 1e6, True)
             engine.agendas.notice(namespace, document.name, document)
             if document.name not in skip:

@@ -15,16 +15,14 @@ from turnstate.format.item import Body, Item
 from turnstate.format.records import moment
 from turnstate.turn.contexts import TurnContext
 from turnstate.turn.orders import Incoming
+from turnstate.turn.progress import GivenBack
+from turnstate.turn.telemetry import watched
 from turnstate.turn.transaction import Transaction
 from turnstate.turn.turn import SyncTurn, Turn
 from turnstate.work import calls
 from turnstate.work.visit import Line, Visit, log
 
 _LEAST_SECONDS, _LOOK_SECONDS = 0.02, 1.0
-
-
-class _RolledBack(Exception):
-    """Ends a turn whose try has been given back."""
 
 
 def _incoming(item: Item, body: Body) -> Incoming:
@@ -40,7 +38,8 @@ class Handling(Visit):
             documents.connector, documents.namespace, conversation, item.user, item.id
         )
         wait = 0 if line is None else line.seconds
-        options = wait, True, True, self._crew.searcher
+        steps = watched(transaction, is_workers=True)
+        options = wait, True, True, self._crew.searcher, steps
         claimed, has_run = None, False
         try:
             async with TurnContext[Turn[Any]](transaction, Turn, *options) as turn:
@@ -48,10 +47,11 @@ class Handling(Visit):
                     await line.leave()
                 claimed = await self._claim(item, lambda edit: finish(transaction.aside(edit)))
                 if claimed is None:
-                    raise _RolledBack
+                    raise GivenBack
+                steps.serve(claimed.items, tuple(map(_incoming, claimed.items, claimed.bodies)))
                 await self._handle(turn, claimed)
                 has_run = True
-        except _RolledBack:
+        except GivenBack:
             return 0 if claimed is None else None
         except DuplicateTurn:
             await self._edit(partial(trying.discard, item.user, item.id))
@@ -70,7 +70,6 @@ class Handling(Visit):
     async def _handle(self, turn: Turn[Any], claimed: Claimed) -> None:
         """A try that fails is given back while its lease still keeps other workers away."""
         transaction, lead = turn.transaction, claimed.items[0]
-        transaction.serve(claimed.items, tuple(map(_incoming, claimed.items, claimed.bodies)))
         if calls.is_async(self._fn):
             task = calls.start(partial(self._fn, turn), in_thread=False)
         else:
@@ -100,7 +99,7 @@ class Handling(Visit):
             await self._give_back(lead, Ending(was_interrupted=True))
         else:
             await self._failed(lead, error, _ending(transaction, claimed))
-        raise _RolledBack from error
+        raise GivenBack from None if was_interrupted else error
 
     def _call_blocking(self, turn: SyncTurn[Any]) -> Any:
         with turn.bind():

@@ -11,6 +11,7 @@ from turnstate.format.agenda import trying
 from turnstate.format.agenda.trying import Ending
 from turnstate.format.codec import decode
 from turnstate.format.item import Item
+from turnstate.turn import tracing
 from turnstate.turn.held import Held
 from turnstate.work import calls
 from turnstate.work.visit import Line, Visit
@@ -35,11 +36,13 @@ class Sending(Visit):
             if (claimed := await self._claim(item, partial(held.edit, self._name))) is None:
                 return 0
             [item], [body] = claimed.items, claimed.bodies
-            task = calls.start(
-                partial(self._send, item, body.payload), in_thread=not calls.is_async(self._fn)
-            )
+            call = partial(self._send, item, body.payload)
             try:
-                error = await self._outcome(task)
+                with tracing.span(
+                    "send", documents.namespace, layout.id_of(self._name), [item]
+                ) as span:
+                    task = calls.start(call, in_thread=not calls.is_async(self._fn))
+                    tracing.note_failure(span, error := await self._outcome(task))
             except asyncio.CancelledError:
                 await calls.give_up(task)
                 await self._give_back(item, Ending())

@@ -18,6 +18,7 @@ from turnstate.format.records import new_stamp
 from turnstate.turn.documents import Documents
 from turnstate.turn.memory import Searcher
 from turnstate.turn.orders import Order
+from turnstate.turn.telemetry import count_parked
 from turnstate.work import posting
 
 log = logging.getLogger("turnstate")
@@ -150,6 +151,7 @@ class Visit(ABC):
                 return after
 
     def _log_parked(self, item: Item, error: BaseException | None) -> None:
+        count_parked(item)
         text = "%s is parked after try %d, with %s. See `turnstate pending`."
         log.error(text, self._describe(item), item.attempts, item.error, exc_info=error)
 

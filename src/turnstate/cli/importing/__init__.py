@@ -70,6 +70,10 @@ def _restored(done: Restored) -> str:
         f"Restored {count(done.conversations, 'conversation')}, {count(done.users, 'user')} "
         f"and {count(done.shared_scopes, 'shared scope')}."
     )
+    if done.inboxes:
+        summary += f" With pending work: {count(done.inboxes, 'conversation')}."
+    if done.outboxes:
+        summary += f" With replies, now parked: {count(done.outboxes, 'conversation')}."
     if done.unchanged:
         summary += f" Already there: {done.unchanged:,}."
     if done.expired:
