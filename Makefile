@@ -36,7 +36,7 @@ $(BIN)/uv:
 	touch $@
 
 .venv/test.stamp: pyproject.toml | $(BIN)/uv
-	$(INSTALL) '.[postgres,redis,encryption,fastapi,ui,testing]' --group test
+	$(INSTALL) '.[postgres,redis,encryption,search,fastapi,ui,testing]' --group test
 	touch $@
 
 .venv/all.stamp: pyproject.toml | $(BIN)/uv
@@ -46,5 +46,5 @@ $(BIN)/uv:
 	touch $@
 
 .venv/bench.stamp: pyproject.toml | $(BIN)/uv
-	$(INSTALL) '.[postgres,redis,testing]' --group bench
+	$(INSTALL) '.[postgres,redis,search,adk,langgraph,testing]' --group bench
 	touch $@
