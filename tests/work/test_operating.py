@@ -60,7 +60,7 @@ async def test_an_export_restores_all_work_with_its_replies_parked(full, open_st
     other, bot = open_store("memory://", key=turnstate.generate_key()), Bot()
     assert (await other.restore(full.export())).inboxes == 1
     assert await exported(other) == await exported(full)
-    assert (await other.restore(full.export())).unchanged == 3
+    assert (await other.restore(full.export())).unchanged == 1
     assert await listed(other, parked=False) == [i for i in await listed(full) if i.kind != "reply"]
     assert await listed(other, "kind", "error", parked=True) == [("reply", "Restored")] * 2
     assert await collect(other.check()) == []

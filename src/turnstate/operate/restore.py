@@ -131,7 +131,7 @@ class _Restorer:
             async for part in source.parts():
                 found.add(part)
         if found.digest() == builder.fingerprint.digest():
-            self._report.unchanged += 1
+            self._report.unchanged += document.name[:1] not in layout.AGENDAS
         else:
             self._clashes += 1
             self._clashed = [*self._clashed, document.name][:_NAMED]
