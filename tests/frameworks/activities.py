@@ -6,7 +6,7 @@ They keep their lines in state, but those of a group in the history, where each 
 import asyncio
 
 import turnstate
-from tests.frameworks.bots import GROUP, exchange, shareable
+from tests.frameworks.bots import GROUP, exchange, noting, shareable
 
 SERVICE_URL = "https://channel.invalid/"
 
@@ -40,6 +40,7 @@ async def converse(script, activity, lines, notes, user_notes, emit=None):
         lines = await lines_in(history := turnstate.current().history)
     heard = [said for kind, said in lines if kind == "user"] + [text]
     *steps, _ = exchange(heard)
+    await noting(text)
     lines.extend(map(list, steps))
     notes.append(shareable(chat, text))
     user_notes.append(text)

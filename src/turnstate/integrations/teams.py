@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from pydantic_core import to_jsonable_python
 
-from turnstate import DuplicateTurn, InvalidStoredValue, RunVar, Store, TurnstateError
+from turnstate import DuplicateTurn, GiveUp, InvalidStoredValue, RunVar, Store, Turn, TurnstateError
 from turnstate.extras import needing
 from turnstate.integrations import keyed
 from turnstate.integrations.activities import RollBack, account_id, is_failure, turn_id
@@ -132,6 +132,8 @@ class _InTurns:
         if conversation is None:
             return await self._handle(event)  # for the SDK to refuse
         user, handling = account_id(activity.get("from")), False
+        if (around := self._store.current(conversation)) is not None and around.incoming:
+            return await self._in_a_workers_turn(around, user, event)
         try:
             async with self._store.turn(
                 conversation, user=user, id=turn_id(activity), hold_user=self._hold_user
@@ -152,4 +154,20 @@ class _InTurns:
             if not handling:  # the app has reported its own
                 await self._app.event_manager.on_error(ErrorEvent(error), self._app.plugins)
             raise
+        return response
+
+    async def _in_a_workers_turn(
+        self, turn: Turn[Any], user: str | None, event: ActivityEvent
+    ) -> InvokeResponse[Any]:
+        """The worker hears of a failure only by an exception."""
+        if user != turn.user_id:
+            raise ValueError(
+                "The activity is not from the user of the worker's turn. Post it with its "
+                "sender's id as user=, so that erase_user finds what they said."
+            )
+        response = await self._handle(event)
+        if _stopped.value:
+            raise GiveUp("The user stopped the reply.")
+        if is_failure(status := to_jsonable_python(response).get("status") or 200):
+            raise RuntimeError(f"The app answered the activity with status {status}.")
         return response

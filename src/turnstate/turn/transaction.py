@@ -213,6 +213,10 @@ class Transaction:
         name = layout.inbox_name(self.conversation or "")
         return self._engine.submit(lambda _: self._committer.aside(name, edit))
 
+    def doom(self, error: BaseException) -> None:
+        """Its next save or commit raises this: for a failure that a framework has swallowed."""
+        self._broken = self._broken or error
+
     async def require_lease(self) -> None:
         if time.monotonic() >= self.hold.certain_until:
             await self._engine.submit(lambda _: self._committer.require_lease()).wait()

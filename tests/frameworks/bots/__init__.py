@@ -30,6 +30,8 @@ import pkgutil
 from collections.abc import AsyncIterator
 from typing import NamedTuple, Protocol
 
+import turnstate
+
 os.environ.update(
     OPENAI_AGENTS_DISABLE_TRACING="1", LANGSMITH_TRACING="false", PYDANTIC_AI_NO_VERSION_CHECK="1"
 )
@@ -91,6 +93,16 @@ class Bot(Protocol):
 
 def noted(text):
     return f"noted {text}"
+
+
+effect = None
+"""A test can set this to a function like `noted`, which each bot's tool then calls as a step."""
+
+
+async def noting(text):
+    if effect is None:
+        return noted(text)
+    return await turnstate.current().step(f"note {text}", effect, text)
 
 
 def shareable(conversation, text):

@@ -10,7 +10,7 @@ from google.adk.tools import ToolContext
 from google.genai import types
 
 import turnstate
-from tests.frameworks.bots import About, Memory, noted
+from tests.frameworks.bots import About, Memory, noting
 from turnstate.integrations.adk import SessionService
 
 ABOUT = About(
@@ -28,7 +28,7 @@ async def note(text: str, tool_context: ToolContext) -> str:
     for key in ("notes", "user:notes"):
         tool_context.state[key] = [*tool_context.state.get(key, []), text]
     tool_context.state["app:last"] = tool_context.invocation_id  # which every run changes
-    return noted(text)
+    return await noting(text)
 
 
 def says(part, **fields):

@@ -18,7 +18,7 @@ from agent_framework import (
     tool,
 )
 
-from tests.frameworks.bots import About, Memory, noted, shareable
+from tests.frameworks.bots import About, Memory, noting, shareable
 from turnstate.integrations.agent_framework import HistoryProvider, SessionStore, TurnMiddleware
 
 ABOUT = About(
@@ -34,7 +34,7 @@ ABOUT = About(
 async def note(text: str, ctx: FunctionInvocationContext) -> str:
     """Take a note."""
     ctx.session.state.setdefault("notes", []).append(shareable(ctx.session.session_id, text))
-    return noted(text)
+    return await noting(text)
 
 
 class Scripted(FunctionInvocationLayer, ChatMiddlewareLayer, BaseChatClient):

@@ -14,7 +14,7 @@ from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command
 
 import turnstate
-from tests.frameworks.bots import About, Memory, noted
+from tests.frameworks.bots import About, Memory, noting
 from turnstate.integrations.langgraph import Checkpointer
 
 ABOUT = About(
@@ -36,7 +36,7 @@ class State(MessagesState):
 @tool
 async def note(text: str, call_id: Annotated[str, InjectedToolCallId]) -> Command:
     """Take a note."""
-    result = ToolMessage(noted(text), tool_call_id=call_id)
+    result = ToolMessage(await noting(text), tool_call_id=call_id)
     return Command(update={"notes": [text], "messages": [result]})
 
 

@@ -9,7 +9,7 @@ from agents.testing import assistant_message, function_call
 from openai.types.responses import Response, ResponseCompletedEvent, ResponseTextDeltaEvent
 
 import turnstate
-from tests.frameworks.bots import About, Memory, noted
+from tests.frameworks.bots import About, Memory, noting
 from turnstate.integrations.openai_agents import Session
 
 ABOUT = About(
@@ -24,7 +24,7 @@ ABOUT = About(
 @function_tool
 async def note(text: str) -> str:
     """Take a note."""
-    return noted(text)
+    return await noting(text)
 
 
 class Scripted(Model):

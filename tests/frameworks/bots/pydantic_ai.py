@@ -16,7 +16,7 @@ from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 from pydantic_ai_harness.conversation_store import SqliteConversationStore
 
 import turnstate
-from tests.frameworks.bots import About, Memory, noted
+from tests.frameworks.bots import About, Memory, noting
 from turnstate.integrations.pydantic_ai import ConversationStore, Turns
 
 ABOUT = About(
@@ -31,7 +31,7 @@ ABOUT = About(
 
 async def note(text: str) -> str:
     """Take a note."""
-    return noted(text)
+    return await noting(text)
 
 
 def scripted(script):

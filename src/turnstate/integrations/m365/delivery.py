@@ -71,7 +71,8 @@ class Delivery:
             outer.user == self.user and outer.conversation != self.conversation
             for outer in self._open_outer()
         )
-        if self.outer is None and (around := self.store.current(self.conversation)) is not None:
+        around = self.store.current(self.conversation)
+        if around is not None and (self.outer is None or (around.incoming and self.outer.failed)):
             return around
         return await self._exit.enter_async_context(
             self.store.turn(self.conversation, user=self.user, id=turn_id, hold_user=hold_user)
@@ -83,6 +84,8 @@ class Delivery:
             return
         self.failed = self.ended = True
         withdraw_responses(self.context)
+        if self.own_turn is not None and self.own_turn.incoming:  # the SDK tells no worker
+            self.own_turn.transaction.doom(error)
         await self._exit.__aexit__(type(error), error, error.__traceback__)
         if self._host is not None:
             await self._host.fail(error)
