@@ -87,6 +87,23 @@ def test_the_bot_applies_a_message_once_and_keeps_a_partial_answer(sdk, open_sto
         assert reply.text == "The cart holds milk."
 
 
+def test_the_webhook_bot_pays_one_refund_on_an_approval_that_outlasts_a_kill():
+    # On a slow machine, the first message may have had an answer of its own.
+    assert [line for line in run("chat_service.py") if "Which one?" not in line] == [
+        "ann: My teapot came broken.",
+        "ann: Please refund order 17.",
+        "(m2 is delivered again, and ignored)",
+        "bot: @mia, may I refund order 17?",
+        "bot: @mia, the refund of order 17 still waits for you.",
+        "(the bot is killed, and started again)",
+        "(ann approves, which does not count)",
+        "(mia approves)",
+        "(mia approves, which does not count)",
+        "bot: Order 17 is refunded. Your receipt is R-1.",
+        "The bank has paid: [{'order': 17}]",
+    ]
+
+
 def test_each_run_and_each_researcher_has_its_own_to_do_list():
     assert run("researchers.py") == [
         f"To do: visit {city}{own}"
