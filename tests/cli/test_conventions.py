@@ -95,12 +95,14 @@ def test_a_locale_without_the_characters_gets_escapes(db):
     assert err == b"" and rb"user | \u8336 \ud83d" in out
 
 
-def test_the_demo_goes_through_its_three_trials_and_leaves_nothing(tmp_path):
+def test_the_demo_goes_through_its_four_trials_and_leaves_nothing(tmp_path):
     process = spawn("demo", cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmp_path)})
     out, err = process.communicate()
     assert (process.returncode, err) == (0, b"")
     held = re.findall(r"version (\d+) +messages (\d+) +cups (\d+)", out.decode())
     assert held == [("50", "100", "50")] * 2 + [("51", "102", "51")] * 2
+    books = re.findall(r"charges (\d+) +paid (\d+) +pending (\d+)", out.decode())
+    assert books == [("1", "0", "1"), ("1", "153", "0")]
     assert list(tmp_path.iterdir()) == []
 
 

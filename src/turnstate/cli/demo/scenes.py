@@ -1,4 +1,4 @@
-"""Puts the bot through its three trials, and prints what the store holds after each."""
+"""Puts the bot through its four trials, and prints what the store holds after each."""
 
 import json
 import subprocess
@@ -21,6 +21,7 @@ from turnstate.sync import SyncStore
 
 PROCESSES, MESSAGES = 5, 50
 _DRINKS = ("sencha", "assam", "oolong", "rooibos", "darjeeling", "chai", "jasmine tea")
+_BILL = 153
 _LATE = ("message-51", "One matcha, please.")
 
 
@@ -61,7 +62,7 @@ class Bot:
 
 @app.command(rich_help_panel="Try")
 def demo() -> None:
-    """Watch a small bot go through a rush, a kill and a redelivery."""
+    """Watch a small bot go through a rush, a kill, a redelivery and a kill after a payment."""
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="turnstate-demo-"))
         path = Path(folder, "demo.db")
@@ -78,7 +79,9 @@ def demo() -> None:
             each.answer()
         _rush(store, bots)
         reply = _kill(store, victim, bots[0])
+        cashiers = Bot(stack, path, "cashier", "stall"), Bot(stack, path, "cashier")
         _redeliver(store, bots[1], reply)
+        _pay(store, path, *cashiers)
     terminal.show([Text()])
     _tell("The store was temporary and is gone. To see the commands, run: turnstate --help", "")
 
@@ -136,11 +139,52 @@ def _redeliver(store: SyncStore, other: Bot, reply: str) -> None:
     )
 
 
+def _pay(store: SyncStore, path: Path, victim: Bot, successor: Bot) -> None:
+    _scene(4, "A process is killed between a payment and its commit")
+    for each in (victim, successor):
+        each.answer()
+    store.post(bot.CHAT, _BILL, user=bot.USER, id="message-52")
+    victim.send([])
+    receipt = victim.answer()
+    victim.process.kill()
+    victim.process.wait()
+    _tell(
+        f"The bill is posted to the inbox. Process {victim.process.pid}, a worker, charges the "
+        f"card ${_BILL} in a step and gets receipt {receipt}. It is killed before it can commit."
+    )
+    _verdict(_books(store, path) == (1, 0, 1), "The card is charged, and the message still waits.")
+    terminal.show([Text()])
+    successor.send([])
+    sent = successor.answer()
+    _tell(
+        f"Nobody sends it again. Process {successor.process.pid} finds it, gets the step's "
+        f'recorded receipt, commits, and sends: "{" ".join(sent)}"'
+    )
+    _verdict(
+        _books(store, path) == (1, _BILL, 0) and len(sent) == 1 and receipt in sent[0],
+        "The card was charged once, and the reply went out.",
+    )
+
+
+def _books(store: SyncStore, path: Path) -> tuple[int, ...]:
+    books = {
+        "charges": len(bot.ledger(path).read_text().splitlines()),
+        "paid": store.read(bot.CHAT).conversation.get("paid", 0),
+        "pending": len(list(store.pending())),
+    }
+    terminal.show([Text(), *_figures("books", books), Text()])
+    return tuple(books.values())
+
+
+def _figures(title: str, counts: dict[str, int]) -> list[Text]:
+    figures = (Text.assemble((f"{k} ", "dim"), (str(n), "bold")) for k, n in counts.items())
+    return list(transcript.beside(title, "blue", [Text("   ").join(figures)]))
+
+
 def _look(store: SyncStore, last: int = 0) -> Holdings:
     now = store.read(bot.CHAT, user=bot.USER)
     held = Holdings(now.version, len(now.history), now.conversation["cups"], now.user["points"])
-    figures = (Text.assemble((f"{k} ", "dim"), (str(n), "bold")) for k, n in held._asdict().items())
-    lines = list(transcript.beside("store", "blue", [Text("   ").join(figures)]))
+    lines = _figures("store", held._asdict())
     terminal.show(transcript.message_lines(now.history.messages(last), fold=False))
     terminal.show([*lines, Text()] if last else [Text(), *lines, Text()])
     return held
