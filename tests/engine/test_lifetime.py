@@ -123,11 +123,7 @@ def test_no_public_call_lacks_its_blocking_twin(kind):
 
     twin = {"Store": turnstate.sync.SyncStore, "Turn": turnstate.sync.SyncTurn}
     blocking = twin.get(kind.__name__, SyncHistory)
-    assert {name for name in dir(kind) if name[0] != "_"} - {
-        "sync",
-        "reading",
-        "note_removal",
-    } <= set(dir(blocking))
+    assert {name for name in dir(kind) if name[0] != "_"} - {"sync"} <= set(dir(blocking))
 
 
 async def test_bind_carries_a_turn_into_a_thread_that_did_not_inherit_it(open_store):

@@ -331,17 +331,19 @@ async def test_compact_says_so_if_its_summary_leaves_no_room(history_of):
         assert await history.window() == chat(40)
 
 
-async def test_notes_of_the_first_release_load_and_so_do_notes_with_added_fields(history_of):
+async def test_notes_of_the_first_release_load_and_so_do_notes_with_added_fields(memory):
     start = ["8/None", 12, 4, 18, 0, 0, 16, 0, False]
     summary = ["the gist", 4, 10, False, None]
-    async with history_of(chat(9)) as history:
-        history.timeline().set_note(notes.SUMMARY, encode(summary))
-        history.timeline().set_note(notes.STARTS, encode([[start], 18, 0]))
+    async with memory.turn("c") as turn:
+        history, timeline = turn.history, turn.transaction.timeline()
+        history.extend(chat(9))
+        timeline.set_note(notes.SUMMARY, encode(summary))
+        timeline.set_note(notes.STARTS, encode([[start], 18, 0]))
         window = await history.window(max_messages=8)
         assert window[1:] == chat(3, first=6)
         start, rest = notes.Start.of(start).fields(), [18, 0]
-        history.timeline().set_note(notes.SUMMARY, encode([*summary, None, "new"]))
-        history.timeline().set_note(notes.STARTS, encode([[[*start, "new"]], *rest, "new"]))
+        timeline.set_note(notes.SUMMARY, encode([*summary, None, "new"]))
+        timeline.set_note(notes.STARTS, encode([[[*start, "new"]], *rest, "new"]))
         assert await history.window(max_messages=8) == window
 
 
@@ -351,3 +353,29 @@ async def test_what_a_caller_does_to_a_window_reaches_no_later_one(history_of):
         before = json.dumps(window)
         window[-1]["content"].clear()
         assert json.dumps(await history.window(max_tokens=500, format="anthropic")) == before
+
+
+UNKNOWN_RUNS = {
+    "one shape": lambda n: [{"speaker": "sensor", "reading": n}],
+    "a role": lambda n: [{"role": "critic", "content": f"remark {n}"}],
+    "pairs": lambda n: [{"ask": n}, {"reply": n, "ok": True}],
+    "all different": lambda n: [{f"field {n}": n}],
+}
+
+
+@pytest.mark.parametrize("budget", [{"max_messages": 20}, {"max_tokens": 400}], ids=str)
+@pytest.mark.parametrize("opening", [[], [user()], [user(), *step(CHAT)]], ids=len)
+@pytest.mark.parametrize("run", UNKNOWN_RUNS.values(), ids=UNKNOWN_RUNS)
+async def test_a_long_run_of_unknown_shapes_is_cut_where_it_repeats(
+    history_of, run, opening, budget
+):
+    async with history_of(opening) as history:
+        for n in range(90):
+            history.extend(run(n))
+            if n > 50:
+                window = await history.window(**budget)
+                assert len(window) <= budget.get("max_messages", 99)
+                assert tokens(window) <= budget.get("max_tokens", 9999)
+                assert window[-len(run(n)) :] == run(n)
+                assert window[: len(opening[:1])] == opening[:1]
+                assert sum("ask" in m for m in window) == sum("reply" in m for m in window)

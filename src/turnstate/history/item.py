@@ -15,6 +15,7 @@ from turnstate.history.formats.format import Format, Reading
 from turnstate.history.memo import Memo
 from turnstate.history.part import Part
 from turnstate.history.tokens import tokens_of
+from turnstate.history.tree import string
 
 Options = TypeVarTuple("Options")
 
@@ -55,6 +56,7 @@ class Item:
     calls: Sequence[Tool] = ()
     results: Sequence[Tool] = ()
     pairing: Hashable = None  # equal for calls and results that need nothing more
+    shape: Hashable = None  # of an unknown message: equal for those of one sort
     server_calls: Sequence[Tool] = ()  # those whose other half is not in this message
     server_results: Sequence[Tool] = ()
     results_lead: bool = True  # no other piece comes before a result
@@ -162,6 +164,8 @@ def _item(raw: bytes) -> Item:
         reading = formats.read(message)
         item = outline(reading)
         item.raw, item.key = b"" if is_large else raw, key
+        if item.kind == "other" and isinstance(message, dict):
+            item.shape = frozenset(message), *map(string, map(message.get, ("role", "type")))
         item.tokens, item.size = tokens_of(message, reading), _json_size(message, len(raw))
     if is_fading:
         _items.put(key, item, len(item.raw))

@@ -1,15 +1,16 @@
 """Reads the parts of one state of a history that a window or a summary needs, and no more."""
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import TypeVar, TypeVarTuple
 
 from turnstate.history import landmarks, tidying
 from turnstate.history.item import Item, items_of
 from turnstate.history.notes import LANDMARKS, Landmarks
 from turnstate.history.repair import Stray
+from turnstate.history.timeline import Timeline
 
-if TYPE_CHECKING:
-    from turnstate.history.timeline import Timeline
+T = TypeVar("T")
+Options = TypeVarTuple("Options")
 
 _FIRST_STEP, _AT_ONCE = 32, 2048
 
@@ -21,19 +22,16 @@ class Changed(Exception):
 class Reader:
     """The stored messages, followed by any `pending` ones that are not stored yet."""
 
-    def __init__(
-        self, timeline: "Timeline | None", removals: Sequence[int], pending: Sequence[bytes] = ()
-    ) -> None:
+    def __init__(self, timeline: Timeline | None, pending: Sequence[bytes] = ()) -> None:
         self._timeline = timeline
-        self._removals = removals
-        self._removals_seen = len(removals)
+        self._removals = 0 if timeline is None else len(timeline.removals)
         self._pending = pending
         self._own_notes: dict[str, bytes] = {}
         self.stored = 0 if timeline is None else len(timeline)
         self.length = self.stored + len(pending)
 
     def followed_by(self, pending: Sequence[bytes]) -> "Reader":
-        reader = Reader(self._timeline, self._removals, pending)
+        reader = Reader(self._timeline, pending)
         reader._own_notes = self._own_notes
         return reader
 
@@ -49,7 +47,7 @@ class Reader:
 
     def require_unchanged(self) -> None:
         if self._timeline is not None and (
-            len(self._timeline) != self.stored or len(self._removals) != self._removals_seen
+            len(self._timeline) != self.stored or len(self._timeline.removals) != self._removals
         ):
             raise Changed
 
@@ -120,6 +118,19 @@ class Reader:
 
     async def _tidy_item(self, position: int) -> Item | None:
         return _tidy_item(*await self.raws(position, position + 1))
+
+
+async def reading(
+    timeline: Callable[[], Timeline],
+    job: Callable[[Reader, *Options], Awaitable[T]],
+    *options: *Options,
+) -> T:
+    """Run `job` on one state of the history: again, if another task changes it meanwhile."""
+    while True:
+        try:
+            return await job(Reader(timeline()), *options)
+        except Changed:
+            continue
 
 
 def _tidy_item(raw: bytes) -> Item | None:

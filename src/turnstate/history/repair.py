@@ -165,7 +165,11 @@ def _belongs(item: Item, block: Block) -> bool:
     """Whether what is no step of its own goes with this block."""
     if item.kind == "system":
         return not all(each.kind == "system" for each in block.items[-3:])
-    return not block.opens and (item.kind != "results" or not item.format.repaired)
+    if block.opens or (item.kind == "results" and item.format.repaired):
+        return False
+    # Unknown shapes may be calls and results, so a run of them is cut where it starts to repeat.
+    loose = [each.shape for each in block.items[-steps.REACH :] if each.kind == item.kind]
+    return len(loose) < steps.REACH and not (item.shape and loose[:1] == [item.shape])
 
 
 def _is_answered(run: list[Item]) -> bool:

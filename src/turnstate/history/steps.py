@@ -6,7 +6,7 @@ from itertools import pairwise
 from turnstate.history.item import Item, Tool
 
 # How many other messages may stand between a call and its result, or the step is over.
-_REACH = 16
+REACH = 16
 
 
 def divide(items: Sequence[Item], is_newest: bool) -> list[tuple[int, int, bool]]:
@@ -27,7 +27,7 @@ def divide(items: Sequence[Item], is_newest: bool) -> list[tuple[int, int, bool]
             if stop < length and items[stop].kind == "model":
                 stop = _end_of_step(items, at, is_newest)
             orderly = stop == at + 1
-        if stop - at > _REACH and _are_unanswered_calls(items[at:stop]):
+        if stop - at > REACH and _are_unanswered_calls(items[at:stop]):
             cuts = [at, *(n for n in range(at + 1, stop) if not items[n - 1].only_thinks), stop]
             runs += [(start, end, False) for start, end in pairwise(cuts)]
         else:
@@ -62,7 +62,7 @@ def _end_of_step(items: Sequence[Item], start: int, is_newest: bool) -> int:
     calls = [(n, call) for n in range(start, stop) for call in items[n].calls]
     waiting = [each for each in calls if not each[1].runs_on]
     probe, user_spoke, model_spoke = stop, False, False
-    while waiting and waiting[0][0] < stop and probe - stop <= _REACH:
+    while waiting and waiting[0][0] < stop and probe - stop <= REACH:
         if probe == len(items):
             # A call may be running until the model goes on without it.
             return probe if is_newest and not model_spoke else stop
@@ -78,7 +78,7 @@ def _end_of_step(items: Sequence[Item], start: int, is_newest: bool) -> int:
             if (answered := take(waiting, result)) and answered[0] < stop:
                 stop, model_spoke = probe + 1, False
         probe += 1
-    most = min(len(items), stop + len(calls) + _REACH) if calls else stop
+    most = min(len(items), stop + len(calls) + REACH) if calls else stop
     while stop < most and items[stop].results:
         stop += 1
     return stop
@@ -95,7 +95,7 @@ def _end_of_reply(items: Sequence[Item], start: int) -> int:
         else:
             format_ = items[called].format
             is_foreign = item.calls and item.format is not format_
-            if is_foreign or not format_.joins_neighbours or stop - called > _REACH:
+            if is_foreign or not format_.joins_neighbours or stop - called > REACH:
                 break
         if item.calls:
             called = stop

@@ -62,6 +62,7 @@ class Timeline:
         "_role",
         "_shortest",
         "_stored",
+        "removals",
     )
 
     def __init__(
@@ -77,6 +78,8 @@ class Timeline:
         self._dropped: list[tuple[int, list[bytes]]] = []
         self._pending: dict[str, bytes | None] = {}
         self._loud: set[str] = set()
+        self.removals: list[int] = []
+        """The first position that each removal touched, so that readers can start again."""
 
     def __len__(self) -> int:
         with self._lock:
@@ -127,6 +130,7 @@ class Timeline:
             del self._added[max(length - self._kept, 0) :]
             self._kept = min(self._kept, length)
             self._shortest = min(self._shortest, length)
+            self.removals.append(length)
 
     def cut(self) -> int | None:
         """How many of the stored messages stay, unless that is all of them."""
@@ -182,6 +186,7 @@ class Timeline:
         self._kept, self._shortest = self._kept - gone, self._shortest - gone
         self._stored, self._notes = stored, notes
         if positions:  # notes made meanwhile go by the old positions
+            self.removals.append(positions[0])
             self._pending.clear()
             self._loud.clear()
             self.set_note(LANDMARKS, None, quiet=True)  # it lacks what was added meanwhile

@@ -10,11 +10,14 @@ from turnstate.format.scalars import MarkedDict
 from turnstate.history.budget import MAX_BYTES, Budget, CountTokens, FormatName
 from turnstate.history.item import items_of
 from turnstate.history.notes import PROVIDED, STARTS, Starts
-from turnstate.history.reader import Reader
+from turnstate.history.reader import Reader, reading
 from turnstate.history.request import messages_of
 from turnstate.history.stretch import open_loop
+from turnstate.history.timeline import Timeline
 from turnstate.history.window import Window, choose_window
-from turnstate.turn.history import History, SyncHistory, encode_messages, require_several
+from turnstate.turn.history import encode_messages, require_several
+from turnstate.turn.snapshot import Snapshot, SyncSnapshot
+from turnstate.turn.turn import BaseTurn
 
 Filter = Callable[[list[Any]], list[Any]]
 
@@ -76,8 +79,9 @@ class ChatHistoryProvider:
         raws = encode_messages(request)
         provide = getattr(self.provide_chat_history, "__func__", None)
         if provide is ChatHistoryProvider.provide_chat_history and self._provide_filter is None:
-            window = await _history_of(context.turn).reading(
-                lambda reader: choose_window(reader.followed_by(raws), self._budget)
+            window = await reading(
+                _timeline_of(context.turn),
+                lambda reader: choose_window(reader.followed_by(raws), self._budget),
             )
         else:
             provided = await self.provide_chat_history(InvokingContext(context.turn, request))
@@ -111,7 +115,7 @@ class ChatHistoryProvider:
                 shown += [i for _, items in window.body[len(body) :] for i in items if i.calls]
             return decode_many([item.raw for item in shown])
 
-        return await _history_of(context.turn).reading(stored_part)
+        return await reading(_timeline_of(context.turn), stored_part)
 
     async def store_chat_history(self, context: InvokedContext) -> None:
         """Add the requests and then the responses: all of them, or none."""
@@ -119,8 +123,8 @@ class ChatHistoryProvider:
 
     async def _window_over(self, turn: Any, history: list[bytes], request: list[bytes]) -> Window:
         """The start that it takes is kept for as long as the provided list only grows."""
-        timeline, raws = _history_of(turn).timeline(), history + request
-        reader = Reader(None, (), raws)
+        timeline, raws = _timeline_of(turn)(), history + request
+        reader = Reader(None, raws)
         length, checksum, starts, *_ = (
             decode(raw) if (raw := timeline.note(PROVIDED)) else (0, 0, b"")
         )
@@ -141,9 +145,10 @@ def _checksum(raws: list[bytes]) -> int:
     return zlib.crc32(b"".join(raws))
 
 
-def _history_of(turn: Any) -> History:
-    history: History | SyncHistory = turn.history
-    return history.asynchronous if isinstance(history, SyncHistory) else history
+def _timeline_of(turn: BaseTurn[Any] | Snapshot[Any] | SyncSnapshot[Any]) -> Callable[[], Timeline]:
+    if isinstance(turn, SyncSnapshot):
+        turn = turn.asynchronous
+    return (lambda: turn.timeline) if isinstance(turn, Snapshot) else turn.transaction.timeline
 
 
 def _listed(messages: Iterable[Any]) -> list[Any]:

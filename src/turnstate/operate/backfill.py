@@ -21,6 +21,8 @@ from turnstate.format.details import Detailed, detailed
 from turnstate.format.draft import Draft
 from turnstate.format.records import new_stamp
 from turnstate.format.view import View
+from turnstate.history import landmarks
+from turnstate.history.notes import LANDMARKS
 from turnstate.turn.documents import Documents
 
 
@@ -119,6 +121,9 @@ def _write(
     for exchange in exchanges:
         draft = Draft(view, new_stamp())
         draft.change_history(view.length(), exchange)
+        note = view.cells(layout.NOTES).get(LANDMARKS)
+        if (marked := landmarks.after_adding(note, exchange, view.length())) != note:
+            draft.change(layout.NOTES, {LANDMARKS: marked})
         now, expires = database.times(view.updated, like)
         if exchange and isinstance(last := exchange[-1], Detailed) and last.time:
             earlier = now - max(min(last.time, now), view.updated)

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from turnstate.engine.jobs import block, settle
 from turnstate.errors import UnsupportedValue
@@ -13,11 +13,9 @@ from turnstate.format.records import microseconds, moment
 from turnstate.history import compaction, sdk
 from turnstate.history.budget import MAX_BYTES, Budget, CountTokens, FormatName, require_count
 from turnstate.history.notes import DERIVED
-from turnstate.history.reader import Changed, Reader
+from turnstate.history.reader import Reader, reading
 from turnstate.history.timeline import Credit, Timeline
 from turnstate.history.window import choose_window
-
-T = TypeVar("T")
 
 # Messages are `Any` so that a window type-checks as the input of whichever SDK it goes to.
 Summarize = Callable[[list[Any]], str | Awaitable[str | None] | None]
@@ -69,12 +67,11 @@ class History:
     """The messages of a conversation, oldest first. What goes in and what comes out are copies."""
 
     def __init__(self, timeline: Callable[[], Timeline], user: str | None = None) -> None:
-        self.timeline, self._user = timeline, user
+        self._timeline, self._user = timeline, user
         self._writing = threading.Lock()  # tools may run in threads; never held across an await
-        self._removals: list[int] = []  # the length after each pop or clear
 
     def __len__(self) -> int:
-        return len(self.timeline())
+        return len(self._timeline())
 
     if not TYPE_CHECKING:  # which refuses it anyway
 
@@ -89,14 +86,14 @@ class History:
         `meta` is the application's own, and never reaches a model. `time` is for words from the
         past. `entries` gives both back.
         """
-        timeline = self.timeline()
+        timeline = self._timeline()
         raw = detailed(encode_message(message), meta, time)
         with self._writing:
             timeline.append(raw)
 
     def extend(self, messages: Iterable[object]) -> None:
         """Add all of `messages`, or none if one is refused."""
-        timeline = self.timeline()
+        timeline = self._timeline()
         raws = encode_messages(messages)
         with self._writing:
             timeline.extend(raws)
@@ -106,10 +103,10 @@ class History:
         if last is not None:
             require_count("last", last, 0)
         while True:
-            timeline, removals = self.timeline(), len(self._removals)
-            length = len(timeline)
+            timeline = self._timeline()
+            length, removals = len(timeline), len(timeline.removals)
             raws = await timeline.read(0 if last is None else max(0, length - last), length)
-            if removals == len(self._removals):
+            if removals == len(timeline.removals):
                 return decode_many(raws)
 
     async def between(self, start: int, stop: int) -> list[Any]:
@@ -121,7 +118,7 @@ class History:
             end = min(stop, reader.length)
             return decode_many(await reader.raws(start, end)) if start < end else []
 
-        return await self.reading(read)
+        return await reading(self._timeline, read)
 
     async def entries(self, start: int = 0, stop: int | None = None) -> list[Entry]:
         """The slice `[start:stop]` of the messages, each with its time, user and meta."""
@@ -133,7 +130,7 @@ class History:
             first, end, _ = slice(start, stop).indices(reader.length)
             messages = decode_many(await reader.raws(first, end))
             unsaved = Credit(microseconds(datetime.now(UTC)), self._user, None)
-            found = await self.timeline().credits(first, end, unsaved)
+            found = await self._timeline().credits(first, end, unsaved)
             reader.require_unchanged()
             return [
                 Entry(at, message, moment(time), user, meta and decode(meta))
@@ -142,7 +139,7 @@ class History:
                 )
             ]
 
-        return await self.reading(read)
+        return await reading(self._timeline, read)
 
     async def window(
         self,
@@ -158,7 +155,7 @@ class History:
         An exchange that does not fit is shortened. With `format`, messages are translated to it.
         """
         budget = Budget(max_messages, max_tokens, max_bytes, count_tokens, format)
-        return (await self.reading(lambda reader: choose_window(reader, budget))).messages()
+        return (await reading(self._timeline, choose_window, budget)).messages()
 
     async def compact(
         self,
@@ -173,26 +170,27 @@ class History:
         `summarize` gets no more than `max_tokens` at a time, each time with its summary so far.
         The originals stay. Returns whether a summary was made.
         """
-        self.timeline().require_whole_turn("history.compact()")
+        timeline = self._timeline()
+        timeline.require_whole_turn("history.compact()")
         require_count("keep", keep, 0)
         budget = Budget(max_tokens=max_tokens, count_tokens=count_tokens)
-        plan = await self.reading(lambda reader: compaction.plan(reader, keep, budget))
+        plan = await reading(self._timeline, compaction.plan, keep, budget)
         if plan is None:
             return False
-        removals = len(self._removals)
+        removals = len(timeline.removals)
         while (portion := plan.next_portion()) is not None:
             plan.text = compaction.require_text(await settle(summarize(portion)))
 
         async def finish(reader: Reader) -> bool:
-            if any(length <= plan.cut for length in self._removals[removals:]):
+            if any(length <= plan.cut for length in timeline.removals[removals:]):
                 return False  # another task removed what this summary is about
             return await compaction.finish(reader, plan)
 
-        return await self.reading(finish)
+        return await reading(self._timeline, finish)
 
     async def pop(self) -> Any:
         """Remove the newest message and return it, or `None` if there is none."""
-        self.timeline().require_whole_turn("history.pop()")
+        self._timeline().require_whole_turn("history.pop()")
 
         async def remove_last(reader: Reader) -> Any:
             if reader.length == 0:
@@ -201,54 +199,38 @@ class History:
             message = decode(raw)
             with self._writing:
                 reader.require_unchanged()
-                self._truncate(reader.length - 1)
+                self._timeline().truncate(reader.length - 1)
             return message
 
-        return await self.reading(remove_last)
+        return await reading(self._timeline, remove_last)
 
     async def truncate(self, n: int) -> None:
         """Keep the first `n` messages, as so many pops would: to edit one, or to answer again."""
-        self.timeline().require_whole_turn("history.truncate()")
+        self._timeline().require_whole_turn("history.truncate()")
         require_count("n", n, 0)
         with self._writing:
             if n < len(self):
-                self._truncate(n)
+                self._timeline().truncate(n)
 
     async def clear(self) -> None:
         """Remove all messages, and their summary."""
-        self.timeline().require_whole_turn("history.clear()")
+        self._timeline().require_whole_turn("history.clear()")
         with self._writing:
             if len(self):
-                self._truncate(0)
+                self._timeline().truncate(0)
 
     def derive(self, name: str, value: object, *, covers: int) -> None:
         """For adapters: keep what was worked out from the first `covers` messages, such as a
         framework's own summary. It goes when one of them is removed or erased."""
-        self.timeline().require_whole_turn("history.derive()")
+        self._timeline().require_whole_turn("history.derive()")
         if not 0 < covers <= len(self):
             raise ValueError(f"covers must be from 1 to {len(self)}, the number of messages.")
-        self.timeline().set_note(DERIVED + name, encode([covers, value], name))
+        self._timeline().set_note(DERIVED + name, encode([covers, value], name))
 
     def derived(self) -> dict[str, Any]:
         """What `derive` was given and still holds, by name."""
-        notes = self.timeline().notes()
+        notes = self._timeline().notes()
         return {n[len(DERIVED) :]: decode(notes[n])[1] for n in notes if n.startswith(DERIVED)}
-
-    def note_removal(self, position: int) -> None:
-        """Messages from `position` on have moved, so that readers in other tasks start again."""
-        self._removals.append(position)
-
-    def _truncate(self, length: int) -> None:
-        self.timeline().truncate(length)
-        self.note_removal(length)
-
-    async def reading(self, job: Callable[[Reader], Awaitable[T]]) -> T:
-        """Run `job` on one state of the history: again, if another task changes it meanwhile."""
-        while True:
-            try:
-                return await job(Reader(self.timeline(), self._removals))
-            except Changed:
-                continue
 
 
 class SyncHistory:

@@ -42,7 +42,7 @@ class Snapshot(Generic[UserT]):
         self.user = cast(UserT, user and _read_only(user.cells(layout.STATE)))
         stored = StoredHistory(connector, namespace, conversation, versions.deleted)
         notes = conversation.cells(layout.NOTES)
-        timeline = Timeline(stored, notes, threading.RLock(), "snapshot")
+        self.timeline = timeline = Timeline(stored, notes, threading.RLock(), "snapshot")
         self.history = History(lambda: timeline)
 
     @property

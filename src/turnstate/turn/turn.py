@@ -268,8 +268,6 @@ class Turn(BaseTurn[UserT]):
         if chosen and not 0 <= chosen[0] <= chosen[-1] < len(self.history):
             raise IndexError(f"The history has {len(self.history)} messages, numbered from 0.")
         await self.transaction.forget(chosen)
-        if chosen:
-            self.history.note_removal(chosen[0])
 
     async def delete(self) -> None:
         """Remove the conversation's and the user's state from the store now. History stays."""
