@@ -65,7 +65,14 @@ class Agendas:
                 self._known.popitem(last=False)
 
     async def draft(
-        self, namespace: bytes, name: bytes, edits: Sequence[Edit], stamp: bytes, *, fresh: bool
+        self,
+        namespace: bytes,
+        name: bytes,
+        edits: Sequence[Edit],
+        stamp: bytes,
+        *,
+        fresh: bool,
+        is_second: bool = False,
     ) -> tuple[list[Any], Drafted | None, bool]:
         """Run the edits, reading what they need. Gives their results, what there is to write, and
         whether that rests on a read or only on what was remembered."""
@@ -84,6 +91,7 @@ class Agendas:
                     conversation = database.envelope(namespace, loads[1].name)
                     ids[key] = bool(stored and conversation.unpack(key, stored)[1])
             agenda = Agenda(excerpt, time.time_ns() // 1000, database.settings.ttl, dict(ids))
+            agenda.is_second = is_second
             results, unread = [], []
             for edit in (*edits, Agenda.close):
                 try:
@@ -182,10 +190,10 @@ class Agendas:
         regain: Regain | None,
     ) -> list[Edited]:
         database, namespace = self._database, lease.namespace
-        fresh, is_second, tries = False, False, 0
+        fresh, tries = False, 0
+        in_doubt: set[int] = set()  # the edits that succeeded in a run that may have been written
 
         async def was_applied() -> bool:
-            nonlocal is_second
             assert drafted is not None
             before = drafted.agenda.before
             [document] = await database.read(namespace, [Load(name)])
@@ -193,12 +201,15 @@ class Agendas:
             if head and head.comes_from(stamp, before.head.version + 1):
                 return True
             goes_on = head and head.epoch == before.head.epoch
-            is_second |= not (head and goes_on and head.version <= before.head.version + RECEIPTS)
+            if not (head and goes_on and head.version <= before.head.version + RECEIPTS):
+                in_doubt.update(index for index, result in enumerate(results) if result)
             return False
 
         while True:
             stamp = new_stamp()
-            results, drafted, fresh = await self.draft(namespace, name, edits, stamp, fresh=fresh)
+            results, drafted, fresh = await self.draft(
+                namespace, name, edits, stamp, fresh=fresh, is_second=bool(in_doubt)
+            )
             if drafted is None:
                 if fresh or trusting:
                     if release:
@@ -223,4 +234,4 @@ class Agendas:
                 await self.refused(namespace, drafted)
                 await asyncio.sleep(random.uniform(0, min(0.001 * tries, 0.02)))
             fresh, tries = True, tries + 1
-        return [Edited(result, is_second) for result in results]
+        return [Edited(result, index in in_doubt) for index, result in enumerate(results)]

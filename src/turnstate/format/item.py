@@ -71,6 +71,8 @@ class Item(NamedTuple):
     """The numbers of the messages merged into its turn, once those must stay the same."""
     lead: int = 0
     """For a parked message of such a batch, the number of the first."""
+    overtaken: bytes = b""
+    """The last claim that was taken for a death. Its worker may yet say otherwise."""
 
     @classmethod
     def of(cls, fields: list[Any]) -> "Item":

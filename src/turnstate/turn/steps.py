@@ -48,9 +48,9 @@ async def step(
         found = await transaction.aside(partial(trying.recorded_steps, *turn)).wait()
         progress.recorded = {each.name: each for each in found}
     if (record := progress.recorded.get(name)) is None:
-        await transaction.require_lease()
         try:
-            transaction.hold.steps.add(name)
+            transaction.hold.steps.add(name)  # first, so that no release slips in after the check
+            await transaction.require_lease()
             with _unable_to_write(transaction):
                 value = await settle(fn(*args))
             record = StepRecord(name, arguments, _stored(form, value, name))

@@ -88,17 +88,20 @@ class Dispatcher:
             self._woken.set()
 
     async def look(self) -> None:
-        namespace, skip = self._documents.namespace, {*self.visits, *self._due, *self._resting}
+        namespace, skip = self._documents.namespace, {*self._due, *self._resting}
+        most = _FOUND_AT_ONCE + len(self.visits)
 
         async def look(engine: Engine) -> Found:
             engine.start_chores()
             backlog.watch(engine, namespace)
             engine.agendas.bell.subscribe(namespace, self._listener)
-            return await find(engine, namespace, self.kind, skip, _FOUND_AT_ONCE)
+            return await find(engine, namespace, self.kind, skip, most)
 
         self._next_look = time.time() + LOOK_SECONDS
         found = await self._documents.connector.submit(look).wait()
         self._has_more, self._has_waiting = found.has_more, found.has_waiting
+        # A visit may have had its own look already, before what was found now.
+        self._again.update(self.visits.keys() & found.names)
         self._due.update((name, None) for name in found.names if name not in self.visits)
         self.look_at(found.next_due)
         self._start_visits()
@@ -190,8 +193,9 @@ class Dispatcher:
             self._free += place.is_taken
             self.changes += 1
             del self.visits[name]
-        if name in self._again or rest == 0:
-            self._again.discard(name)
+        is_stirred = name in self._again and name not in self._broken
+        self._again.discard(name)
+        if is_stirred or rest == 0:
             self._offer(name)
         elif rest is not None and not self._is_closed:
             self._resting[name] = asyncio.get_running_loop().call_later(rest, self._offer, name)

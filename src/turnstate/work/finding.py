@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from turnstate.engine.thread import Engine
-from turnstate.format.agenda.due import Band, Due, band_ceiling, band_floor
+from turnstate.format.agenda.due import GRAIN, Band, Due, band_ceiling, band_floor
 
 _FIRST_PAGE, _PAGE = 8, 512
 
@@ -19,7 +19,7 @@ class Found(NamedTuple):
     next_due: float
     """The earliest time in seconds at which another will be."""
     has_waiting: bool
-    """Whether one is under way elsewhere, or waits for a retry."""
+    """Whether one is under way elsewhere, waits for a retry, or is due but for rounding."""
 
 
 async def find(
@@ -39,7 +39,7 @@ async def find(
         [name for each in bands for name in each.names],
         any(each.has_more for each in bands),
         min(each.next_due for each in bands),
-        bands[Band.WAITING].has_waiting,
+        any(each.has_waiting for each in bands),
     )
 
 
@@ -60,7 +60,8 @@ async def _band(
             if document.updated < floor or (due := Due.of(document.updated)) is None:
                 return Found(names, False, float("inf"), False)
             if not (due.has_come(now) or (with_waiting and band is Band.WAITING)):
-                return Found(names, False, due.time / 1e6, True)
+                waits = band is Band.WAITING or due.time - now <= GRAIN
+                return Found(names, False, due.time / 1e6, waits)
             engine.agendas.notice(namespace, document.name, document)
             if document.name not in skip:
                 names.append(document.name)

@@ -55,6 +55,7 @@ class Handling(Visit):
             return 0 if claimed is None else None
         except DuplicateTurn:
             await self._edit(partial(trying.discard, item.user, item.id))
+            return 0
         except Exception as error:
             if has_run and not transaction.failed:
                 text = "%s has committed, and then an after_commit function failed."
@@ -118,7 +119,8 @@ class Handling(Visit):
                     return
             await asyncio.sleep(_LEAST_SECONDS)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(stirred.wait(), _LOOK_SECONDS)
+                async with asyncio.timeout(_LOOK_SECONDS):  # `wait_for` can swallow a cancellation
+                    await stirred.wait()
 
 
 def _ending(transaction: Transaction, claimed: Claimed) -> Ending:

@@ -66,4 +66,4 @@ class Sending(Visit):
         with contextlib.suppress(LeaseLost, Unreachable, CommitUnknown):
             await held.edit(self._name, done, release=True)
             return
-        await self._edit(done)
+        await self._insist(done)

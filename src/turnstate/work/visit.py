@@ -37,8 +37,8 @@ class Crew(Protocol):
     policy: Policy
     timeout: float
     is_stopping: bool
-    suspects: asyncio.Lock
-
+    survivors: dict["Visit", bool]
+    """The tries of work that a process has died with, and whether each must be the only one."""
     watching: dict[bytes, asyncio.Event]
     """Each is set when the agenda of that name may have changed."""
 
@@ -46,7 +46,7 @@ class Crew(Protocol):
 class Visit(ABC):
     is_trying = False
     """Whether the user's function has been called."""
-    _ending: Ending | None = None
+    _claimed_at = float("inf")
 
     def __init__(self, crew: Crew, fn: Callable[[Any], Any], name: bytes) -> None:
         self._crew, self._fn, self._name = crew, fn, name
@@ -55,18 +55,24 @@ class Visit(ABC):
 
     async def run(self, in_line: Callable[[], "Line | None"]) -> float | None:
         """Returns the seconds after which to come again, where nothing else would say so."""
-        found: Next | None = await self._edit(partial(trying.look, self._policy), trusting=True)
+        look = partial(trying.look, self._policy)
+        found: Next | None = await self._edit(look, trusting=True)
+        if found is None or found.ready_at > time.time() * 1e6:
+            found = await self._edit(look)  # what is remembered is no reason to go away
         if found is None:
             return None
         if (wait := found.ready_at / 1e6 - time.time()) > 0:
             return None if found.items[0].due == found.ready_at else wait
-        self._is_alone = found.is_suspect(self._policy)
-        if not self._is_alone:
+        if not found.deaths:
             return await self._when_free(found.items[0], in_line)
-        if self._crew.suspects.locked():
+        self._is_alone, survivors = found.is_suspect(self._policy), self._crew.survivors
+        if survivors and (self._is_alone or any(survivors.values())):
             return _BUSY_SECONDS
-        async with self._crew.suspects:
+        survivors[self] = self._is_alone
+        try:
             return await self._when_free(found.items[0], lambda: None)
+        finally:
+            del survivors[self]
 
     async def _when_free(self, item: Item, in_line: Callable[[], "Line | None"]) -> float | None:
         try:
@@ -98,7 +104,7 @@ class Visit(ABC):
         """`held` applies an edit under the lease."""
         if self._crew.is_stopping:
             return None
-        self.is_trying, token = True, new_stamp()
+        self.is_trying, self._claimed_at, token = True, time.monotonic(), new_stamp()
         edit = partial(trying.claim, self._policy, item.identity, token, self._is_alone)
         try:
             claimed: Claimed | Item | None = await held(edit)
@@ -122,7 +128,9 @@ class Visit(ABC):
 
     async def _failed(self, item: Item, error: BaseException, ending: Ending = Ending()) -> None:  # noqa: B008 (immutable)
         """Count the try, unless it was no fault of the work's."""
-        if not isinstance(error, NO_FAULT):
+        held_for = time.monotonic() - self._claimed_at
+        overstayed = held_for >= self._documents.connector.settings.max_hold
+        if not isinstance(error, NO_FAULT) or (overstayed and isinstance(error, LeaseLost)):
             is_final = ending.is_final or isinstance(error, GiveUp)
             ending = ending._replace(error=type(error).__name__, is_final=is_final)
         after = await self._give_back(item, ending)
@@ -138,17 +146,17 @@ class Visit(ABC):
             )
 
     async def _give_back(self, item: Item, ending: Ending) -> Item | None:
+        after: Item | None = await self._insist(partial(trying.end, self._policy, item, ending))
+        return after
+
+    async def _insist(self, edit: Edit) -> Any:
         """Until the database answers: a claim that stayed would count as a death."""
         while True:
             try:
-                after: Item | None = await self._edit(
-                    partial(trying.end, self._policy, item, ending)
-                )
+                return await self._edit(edit)
             except (Unreachable, CommitUnknown):
                 if self._crew.is_stopping:
                     raise
-            else:
-                return after
 
     def _log_parked(self, item: Item, error: BaseException | None) -> None:
         count_parked(item)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import queue
 import signal
 import threading
@@ -44,7 +45,7 @@ class _Shift:
     def __init__(self, worker: "Worker") -> None:
         self.documents, self.policy, self.timeout = worker.documents, worker.policy, worker.timeout
         self.searcher = worker.searcher
-        self.suspects, self.watching = asyncio.Lock(), dict[bytes, asyncio.Event]()
+        self.survivors, self.watching = dict[Visit, bool](), dict[bytes, asyncio.Event]()
         self._mailbox = Mailbox(asyncio.get_running_loop())
         self._dispatchers: dict[bytes, Dispatcher] = {}
         self._looking: list[asyncio.Task[None]] = []
@@ -250,11 +251,15 @@ def _on_sigterm(stop: Callable[[], object]) -> Iterator[None]:
         return
 
     def handle(number: int, frame: Any) -> None:
+        if os.getpid() != pid:  # a forked child has no worker to stop, and must still end
+            signal.signal(number, earlier or signal.SIG_DFL)
+            signal.raise_signal(number)
+            return
         stop()
         if callable(earlier):
             earlier(number, frame)
 
-    earlier = signal.getsignal(signal.SIGTERM)
+    earlier, pid = signal.getsignal(signal.SIGTERM), os.getpid()
     signal.signal(signal.SIGTERM, handle)
     try:
         yield

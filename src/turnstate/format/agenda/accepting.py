@@ -11,10 +11,11 @@ _ALL = 10**9
 def accept(item: Item, body: Body, agenda: Agenda) -> bool:
     """Add a message, timer, question or reply, unless its id has come before."""
     entries = [] if item.key is None else [key_entry(item.user, item.key)]
-    if item.has_own_id:
+    if item.has_own_id or agenda.is_second:
         agenda.need([*entries, item.entries()[0]], [layout.turn_id_key(item.user, item.id)])
         earlier = agenda.find(item.identity)
-        if agenda.has_committed(item.user, item.id) or (earlier and earlier.kind != "turn"):
+        was_posted = earlier is not None and (earlier.kind != "turn" or earlier.has_own_id)
+        if was_posted or agenda.has_committed(item.user, item.id):
             return False
         if earlier is not None:
             agenda.remove(earlier, keep_steps=True)

@@ -22,6 +22,8 @@ _EXPIRED_AT_ONCE = 32
 class Agenda:
     wakes_workers = False
     """Whether a worker that has it in hand should look again."""
+    is_second = False
+    """Whether an earlier run of these edits may have been written."""
     _has_gone_on = False
 
     def __init__(

@@ -9,7 +9,10 @@ from typing import NamedTuple
 
 from turnstate.format import layout
 
-_WIDTH = 2**48  # milliseconds
+GRAIN = 1000
+"""Times are rounded up to this many microseconds."""
+
+_WIDTH = 2**48  # grains
 
 
 class Band(IntEnum):
@@ -39,10 +42,10 @@ class Due(NamedTuple):
         if not updated:
             return None
         band, rest = divmod(updated - layout.DUE_FLOOR, _WIDTH)
-        return cls(Band(band % len(Band)), (_WIDTH - 1 - rest) * 1000)
+        return cls(Band(band % len(Band)), (_WIDTH - 1 - rest) * GRAIN)
 
     def updated(self, kind: bytes) -> int:
-        return band_ceiling(kind, self.band) - 1 - min(-(-self.time // 1000), _WIDTH - 1)
+        return band_ceiling(kind, self.band) - 1 - min(-(-self.time // GRAIN), _WIDTH - 1)
 
     def has_come(self, now: int) -> bool:
         return self.band is Band.READY or self.time <= now

@@ -39,11 +39,14 @@ class Next(NamedTuple):
     items: list[Item]
     ready_at: int
 
+    @property
+    def deaths(self) -> int:
+        return self.items[0].deaths + bool(self.items[0].claim)
+
     def is_suspect(self, policy: Policy) -> bool:
-        """Whether it may be what kills workers, so that no other suspect may run beside it."""
-        first = self.items[0]
-        deaths = first.deaths + bool(first.claim)
-        return deaths > 1 or (deaths == 1 and first.attempts + 1 >= policy.attempts)
+        """Whether it may be what kills workers, so that no other survivor may run beside it."""
+        is_last_try = self.items[0].attempts + 1 >= policy.attempts
+        return self.deaths > 1 or (self.deaths == 1 and is_last_try)
 
 
 class Claimed(NamedTuple):
@@ -128,7 +131,8 @@ def claim(
         has_begun=True,
         attempts=lead.attempts + 1,
         due=agenda.now + int(policy.lease * 1e6),
-        deaths=lead.deaths + bool(lead.claim),
+        deaths=found.deaths,
+        overtaken=lead.claim or lead.overtaken,
         error=DIED if lead.claim else lead.error,
         is_alone=is_alone,
         is_interruptible=policy.interrupt and lead.kind == "message" and may_start_over,
@@ -150,7 +154,13 @@ class Ending(NamedTuple):
 def end(policy: Policy, tried: Item, ending: Ending, agenda: Agenda) -> Item | None:
     """Give an item back, to be tried again or parked. Returns it as it is then."""
     lead = agenda.find(tried.identity)
-    if lead is None or not lead.is_queued or lead.claim != tried.claim:
+    if lead is None or not lead.is_queued:
+        return None
+    if lead.claim != tried.claim:
+        if tried.claim and lead.deaths and lead.overtaken == tried.claim:
+            # It did not die: another worker was only quicker to reach the database again.
+            attempts = max(lead.attempts - (ending.error is None), 0)
+            agenda.change(lead, overtaken=b"", deaths=lead.deaths - 1, attempts=attempts)
         return None
     rest, attempts = _members(lead, agenda), lead.attempts + (not tried.claim)
     batch = lead.batch if ending.is_pinned else None
