@@ -62,6 +62,7 @@ class Dispatcher:
         self.visits: dict[bytes, tuple[Visit, asyncio.Task[None]]] = {}
         self._due: dict[bytes, None] = {}
         self._again: set[bytes] = set()
+        self._found_again: set[bytes] = set()
         self._resting: dict[bytes, asyncio.TimerHandle] = {}
         self._broken: set[bytes] = set()
         self._in_line: set[_Place] = set()
@@ -101,7 +102,7 @@ class Dispatcher:
         found = await self._documents.connector.submit(look).wait()
         self._has_more, self._has_waiting = found.has_more, found.has_waiting
         # A visit may have had its own look already, before what was found now.
-        self._again.update(self.visits.keys() & found.names)
+        self._found_again.update(self.visits.keys() & found.names)
         self._due.update((name, None) for name in found.names if name not in self.visits)
         self.look_at(found.next_due)
         self._start_visits()
@@ -193,8 +194,9 @@ class Dispatcher:
             self._free += place.is_taken
             self.changes += 1
             del self.visits[name]
-        is_stirred = name in self._again and name not in self._broken
+        is_stirred = name in self._again or (name in self._found_again and rest is None)
         self._again.discard(name)
+        self._found_again.discard(name)
         if is_stirred or rest == 0:
             self._offer(name)
         elif rest is not None and not self._is_closed:

@@ -20,7 +20,7 @@ from turnstate.turn.telemetry import watched
 from turnstate.turn.transaction import Transaction
 from turnstate.turn.turn import SyncTurn, Turn
 from turnstate.work import calls
-from turnstate.work.visit import Line, Visit, log
+from turnstate.work.visit import BUSY_SECONDS, Line, Visit, log
 
 _LEAST_SECONDS, _LOOK_SECONDS = 0.02, 1.0
 
@@ -52,10 +52,10 @@ class Handling(Visit):
                 await self._handle(turn, claimed)
                 has_run = True
         except GivenBack:
-            return 0 if claimed is None else None
+            return BUSY_SECONDS if claimed is None else None
         except DuplicateTurn:
             await self._edit(partial(trying.discard, item.user, item.id))
-            return 0
+            return BUSY_SECONDS
         except Exception as error:
             if has_run and not transaction.failed:
                 text = "%s has committed, and then an after_commit function failed."

@@ -14,7 +14,7 @@ from turnstate.format.item import Item
 from turnstate.turn import tracing
 from turnstate.turn.held import Held
 from turnstate.work import calls
-from turnstate.work.visit import Line, Visit
+from turnstate.work.visit import BUSY_SECONDS, Line, Visit
 
 
 class Reply(NamedTuple):
@@ -34,7 +34,7 @@ class Sending(Visit):
             if line is not None:
                 await line.leave()
             if (claimed := await self._claim(item, partial(held.edit, self._name))) is None:
-                return 0
+                return BUSY_SECONDS
             [item], [body] = claimed.items, claimed.bodies
             call = partial(self._send, item, body.payload)
             try:

@@ -26,7 +26,8 @@ log = logging.getLogger("turnstate")
 NO_FAULT = (Unreachable, CommitUnknown, LeaseLost, trying.Withdrawn)
 """These say nothing about the work, and so cost no try."""
 
-_BUSY_SECONDS = 0.25
+BUSY_SECONDS = 0.25
+"""Also for a worker that another has beaten to it: two that take turns only slow each other."""
 
 
 class Crew(Protocol):
@@ -67,7 +68,7 @@ class Visit(ABC):
             return await self._when_free(found.items[0], in_line)
         self._is_alone, survivors = found.is_suspect(self._policy), self._crew.survivors
         if survivors and (self._is_alone or any(survivors.values())):
-            return _BUSY_SECONDS
+            return BUSY_SECONDS
         survivors[self] = self._is_alone
         try:
             return await self._when_free(found.items[0], lambda: None)
@@ -83,10 +84,10 @@ class Visit(ABC):
         again: Next | None = await self._edit(partial(trying.look, self._policy))
         if again is None or again.ready_at > time.time() * 1e6:
             return None if again is None or again.items[0].due == again.ready_at else 0
-        if again.items[0].claim:
-            return max(_BUSY_SECONDS, min(self._policy.lease / 4, 1))
+        if again.items[0].claim or again.items[0].id != item.id:
+            return max(BUSY_SECONDS, min(self._policy.lease / 4, 1))
         if (line := in_line()) is None:
-            return _BUSY_SECONDS
+            return BUSY_SECONDS
         try:
             return await self._try(again.items[0], line)
         except TurnBusy:
