@@ -12,7 +12,7 @@ from turnstate.engine.database import Database
 from turnstate.engine.jobs import finish
 from turnstate.engine.sending import apply
 from turnstate.errors import AlreadyExists, InvalidExport, LeaseLost
-from turnstate.format import kinds
+from turnstate.format import kinds, layout
 from turnstate.format.builder import WRITE_BYTES, Builder
 from turnstate.format.parts import Fingerprint, Opening, Part
 from turnstate.operate.export_reader import Lines, Reader
