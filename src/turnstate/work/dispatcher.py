@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import random
 import time
 from collections import deque
 from collections.abc import Callable
@@ -23,6 +24,7 @@ LOOK_SECONDS = 2.0
 _LEAST_SECONDS = 0.002
 _FOUND_AT_ONCE = 500
 _MOST_IN_LINE, _LINE_SECONDS = 100, 5.0
+_RIVAL_SECONDS, _SHARES = 60.0, 8
 _AWAY_SECONDS, _BROKEN_SECONDS = 0.5, 30.0
 
 
@@ -67,8 +69,8 @@ class Dispatcher:
         self._broken: set[bytes] = set()
         self._in_line: set[_Place] = set()
         self._returning: deque[_Place] = deque()
-        self._has_more = self._has_waiting = self._is_closed = False
-        self._next_look = 0.0
+        self._has_more = self._has_waiting = self._is_closed = self._has_its_share = False
+        self._next_look = self._rivals_until = 0.0
         self._woken = asyncio.Event()
         self._context = frames.outside()  # its turns are not inside one that started the worker
         self.changes = 0
@@ -104,6 +106,8 @@ class Dispatcher:
         # A visit may have had its own look already, before what was found now.
         self._found_again.update(self.visits.keys() & found.names)
         self._due.update((name, None) for name in found.names if name not in self.visits)
+        self._has_its_share = False
+        self._avoid_rivals()
         self.look_at(found.next_due)
         self._start_visits()
 
@@ -112,7 +116,7 @@ class Dispatcher:
             await self.pause(LOOK_SECONDS)
             if self._next_look > time.time() and self._next_look < time.time() + LOOK_SECONDS:
                 continue
-            if len(self._due) >= _FOUND_AT_ONCE:
+            if self._due:  # it has no room, and looks once it has got through these
                 self._has_more, self._next_look = True, time.time() + LOOK_SECONDS
                 continue
             try:
@@ -148,6 +152,17 @@ class Dispatcher:
             self._has_more = len(self._due) >= _FOUND_AT_ONCE
             self._due[name] = None
         self._start_visits()
+
+    def _avoid_rivals(self) -> None:
+        """Workers find the same agendas, and in the same order would collide on each.
+
+        So it takes a random share, and then looks for what the others have left.
+        """
+        if time.monotonic() < self._rivals_until and not self._has_its_share:
+            share = min(len(self._due), max(len(self._due) // _SHARES, _SHARES))
+            self._has_more |= share < len(self._due)
+            self._due = dict.fromkeys(random.sample(list(self._due), share))
+            self._has_its_share = True
 
     def _start_visits(self) -> None:
         while self._free and self._returning:
@@ -194,6 +209,9 @@ class Dispatcher:
             self._free += place.is_taken
             self.changes += 1
             del self.visits[name]
+        if visit.was_refused:
+            self._rivals_until = time.monotonic() + _RIVAL_SECONDS
+            self._avoid_rivals()
         is_stirred = name in self._again or (name in self._found_again and rest is None)
         self._again.discard(name)
         self._found_again.discard(name)

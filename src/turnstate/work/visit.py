@@ -47,6 +47,8 @@ class Crew(Protocol):
 class Visit(ABC):
     is_trying = False
     """Whether the user's function has been called."""
+    was_refused = False
+    """Whether its lease was busy, most often with another worker."""
     _claimed_at = float("inf")
 
     def __init__(self, crew: Crew, fn: Callable[[Any], Any], name: bytes) -> None:
@@ -79,7 +81,7 @@ class Visit(ABC):
         try:
             return await self._try(item, None)
         except TurnBusy:
-            pass
+            self.was_refused = True
         # Most often another worker has it, and will see to what comes after it too.
         again: Next | None = await self._edit(partial(trying.look, self._policy))
         if again is None or again.ready_at > time.time() * 1e6:
