@@ -23,6 +23,7 @@ lint: .venv/all.stamp
 bench: .venv/bench.stamp
 	$(BIN)/python -m benchmarks.turns
 	$(BIN)/python -m benchmarks.costs
+	$(BIN)/python -m benchmarks.work
 
 torture: .venv/test.stamp
 	$(BIN)/python -m tests.faults.torture
