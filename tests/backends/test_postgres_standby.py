@@ -8,7 +8,7 @@ from tests.backends.test_postgres import UNHELD, N, count, turn, until
 from tests.backends.test_postgres import connect as connect
 from tests.support.postgres import PostgresPair
 from turnstate.backends.contract import Disconnected, Write
-from turnstate.errors import StorageError
+from turnstate.errors import Unreachable
 
 WAITING = "from pg_stat_activity where wait_event = 'SyncRep'"
 
@@ -49,7 +49,7 @@ async def test_a_new_primary_does_not_confirm_what_the_old_one_showed(pair, conn
     pair.primary.crash()
     pair.promote()
     pair.rebuild()
-    with pytest.raises(StorageError, match="failed over") as caught:
+    with pytest.raises(Unreachable, match="failed over") as caught:
         await backend.confirm(N)
     assert not isinstance(caught.value, Disconnected)
     assert await count(backend, b"a") == 0

@@ -25,7 +25,7 @@ from turnstate.backends.postgres.batching import MOST_LOCKS, Batcher
 from turnstate.backends.postgres.pool import Pool
 from turnstate.backends.postgres.schema import Schema
 from turnstate.backends.postgres.wakeups import Wakeups
-from turnstate.errors import StorageError
+from turnstate.errors import StorageError, Unreachable
 
 LARGEST_COMMIT = 1_000_000_000
 """The server hangs up on a message of 1 GiB."""
@@ -149,12 +149,12 @@ class PostgresBackend(Backend):
                 server = await self._confirmations.submit(None, ())
             except Disconnected as error:
                 if time.monotonic() > deadline:
-                    raise StorageError(f"{error} Its standby may lack what was read.") from None
+                    raise Unreachable(f"{error} Its standby may lack what was read.") from None
                 await asyncio.sleep(_RETRY_SECONDS)
             else:
                 break
         if read_from not in (server, None):
-            raise StorageError(
+            raise Unreachable(
                 f"PostgreSQL at {self.location} restarted or failed over, and may have lost what "
                 "was read. Try again."
             )

@@ -7,7 +7,7 @@ from sqlite3 import Connection
 from typing import Any, NamedTuple, TypeVar
 
 from turnstate.backends.sqlite.file import Blocked, File, Work
-from turnstate.errors import StorageError
+from turnstate.errors import StorageError, Unreachable
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ def _pause(waited: float) -> float:
 
 
 def _gave_up(file: File, blocked: Blocked) -> StorageError:
-    return StorageError(f"Gave up on {file.path} after {PATIENCE:g} s: {blocked}.")
+    return Unreachable(f"Gave up on {file.path} after {PATIENCE:g} s: {blocked}.")
 
 
 async def patiently(file: File, attempt: Callable[[], T]) -> T:
