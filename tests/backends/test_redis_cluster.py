@@ -9,6 +9,7 @@ import pytest
 from tests.support.bells import quiet
 from tests.support.redis import RedisServer, cells_of, retried, save, until, write
 from tests.support.servers import free_port
+from tests.work.test_model import Clock, play
 from turnstate.backends.contract import Busy, Disconnected, Lease, Outcome, Write
 from turnstate.backends.redis import backend as module
 from turnstate.backends.redis.layout import locate
@@ -101,6 +102,10 @@ async def test_namespaces_on_every_node_are_listed_and_dropped_to_the_last_key(n
     assert [name async for name in store.namespaces()] == names[3:]
     left = b" ".join(key for node in nodes for key in keys_of(node))
     assert [locate(name.encode())[1] in left for name in names] == [False] * 3 + [True] * 9
+
+
+def test_durable_work_follows_its_model(nodes, monkeypatch):
+    play(url_of(nodes[0]), 7, Clock(monkeypatch.setattr), moves=80)
 
 
 async def test_a_cluster_has_only_database_zero(nodes, connect_redis):

@@ -17,12 +17,15 @@ class Finding(NamedTuple):
     detail: str
 
 
+def whole_lines(path):
+    return path.read_bytes().split(b"\n")[:-1]
+
+
 def read_journals(paths):
     """One record for each attempt and each snapshot. A killed attempt has no `outcome`."""
     attempts, snapshots = defaultdict(dict), []
     for path in paths:
-        *whole_lines, _ = path.read_bytes().split(b"\n")
-        for line in map(json.loads, whole_lines):
+        for line in map(json.loads, whole_lines(path)):
             if "value" in line:
                 attempts[line["value"]].update(line)
             else:

@@ -10,6 +10,7 @@ CONTEXT.set_forkserver_preload(
         "tests.faults.databases",  # with pytest, which each child would import for its __main__
         "tests.faults.jobs",
         "tests.faults.workload",
+        "tests.faults.work_load",
         *(f"turnstate.backends.{name}" for name in ("sqlite", "postgres", "redis")),
     ]
 )

@@ -57,7 +57,8 @@ async def test_the_conformance_suite_catches_a_broken_backend(flaw, test, backen
 
 
 def test_the_command_prints_its_counts_by_kind(capsys):
-    assert torture.main(["--backend", "sqlite", "--faults", "3", "--turns", "20"]) == 0
+    options = "--workload turns --backend sqlite --faults 3 --turns 20"
+    assert torture.main(options.split()) == 0
     printed = capsys.readouterr().out
     for line in ("faults: 3", "1  freeze worker", "acknowledged", "findings: 0"):
         assert line in printed

@@ -57,14 +57,14 @@ async def exit_code(function, *arguments):
 
 @pytest.mark.parametrize("moment", ["effect", "recorded", "saved", "committed", "sent"])
 async def test_a_kill_repeats_only_what_was_not_yet_recorded(
-    durable_url, open_store, tmp_path, moment
+    sqlite_url, open_store, tmp_path, moment
 ):
-    store, journal = open_store(durable_url), tmp_path / "journal"
+    store, journal = open_store(sqlite_url), tmp_path / "journal"
     for payload in "ab":
         await store.post("c", payload, user="u")
-    assert await exit_code(serve, durable_url, journal, moment) == -signal.SIGKILL
+    assert await exit_code(serve, sqlite_url, journal, moment) == -signal.SIGKILL
     await store.post("c", "later", user="u")
-    assert await exit_code(serve, durable_url, journal, None) == 0
+    assert await exit_code(serve, sqlite_url, journal, None) == 0
     lines, turns = list(map(json.loads, journal.read_text().splitlines())), [["a", "b"], ["later"]]
     for name in ("effect", "sent"):
         calls = [facts for each, *facts in lines if each == name]

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import turnstate
-from tests.faults import checker, workload
+from tests.faults import checker, work_checker, work_load, workload
 from tests.faults.databases import BACKENDS, IMPATIENT, WITH_STANDBY, private_database
 from tests.faults.processes import CONTEXT, Processes, freeze, thaw
 
@@ -56,12 +56,12 @@ class Report(NamedTuple):
 class Nemesis:
     """Keeps the workers running, and strikes. Each fault returns only once it has happened."""
 
-    def __init__(self, database, processes, folder, seed, keys, flaw):
+    def __init__(self, database, processes, folder, worker, seed, keys, flaw):
         self._database, self._processes, self._rng = database, processes, random.Random(seed)
         self._pair = database.pair
         issued, self._acknowledged = (CONTEXT.RawArray("q", WORKERS) for _ in range(2))
         self._worker = partial(
-            workload.Worker,
+            worker,
             flaw=flaw,
             seed=seed,
             keys=keys,
@@ -207,21 +207,28 @@ async def read_list(store, kind, name):
     return (await workload.lists_of(view))[kind]
 
 
+def strike(database, folder, worker, faults, turns, seed, keys, flaw=None):
+    """Run workers through the faults, and then crash the server once more."""
+    with Processes() as processes:
+        struck = Nemesis(database, processes, folder, worker, seed, keys, flaw).run(faults, turns)
+    if database.server:
+        # No killed worker's last request may land while the lists are being read.
+        database.proxy.go_away()
+        database.server.crash()
+        database.server.start()
+    if database.pair:
+        database.pair.primary.crash()
+        database.pair.promote()
+        database.pair.rebuild()
+    return struck
+
+
 def torture(backend, folder, *, faults, turns, seed=0, keys=96, flaw=None):
     """Fewer `keys` mean more contention, and more time spent waiting for lapsing leases."""
     with private_database(backend, folder) as database:
-        with Processes() as processes:
-            struck = Nemesis(database, processes, folder, seed, keys, flaw).run(faults, turns)
-        if database.server:
-            # No killed worker's last request may land while the lists are being read.
-            database.proxy.go_away()
-            database.server.crash()
-            database.server.start()
+        struck = strike(database, folder, workload.Worker, faults, turns, seed, keys, flaw)
         records = checker.read_journals(folder.glob("*.journal"))
         if database.pair:
-            database.pair.primary.crash()
-            database.pair.promote()
-            database.pair.rebuild()
             for record in records:
                 # The others may have seen a commit that was never acknowledged, and then lost.
                 if record.get("outcome") != "acknowledged":
@@ -234,20 +241,40 @@ def torture(backend, folder, *, faults, turns, seed=0, keys=96, flaw=None):
     return Report(struck, checker.outcomes(records), findings)
 
 
+def torture_work(backend, folder, *, faults, turns, seed=0, keys=32):
+    async def finish(url, note):
+        async with turnstate.open(url, lease=workload.LEASE_SECONDS) as store:
+            return await work_load.finish(store, note)
+
+    with private_database(backend, folder) as database:
+        struck = strike(database, folder, work_load.Worker, faults, turns, seed, keys)
+        with work_load.journal(folder / "last.journal") as note:
+            lists, left = asyncio.run(finish(database.url.removesuffix(IMPATIENT), note))
+    events = work_checker.read_journals(folder.glob("*.journal"))
+    findings = list(work_checker.check(events, lists, left))
+    return Report(struck, work_checker.outcomes(events, lists), findings)
+
+
+WORKLOADS = {"turns": (torture, 100_000), "work": (torture_work, 20_000)}
+"""Each with its usual number of turns."""
+
+
 def main(arguments=None):
     parser = argparse.ArgumentParser(prog="python -m tests.faults.torture", description=__doc__)
     every = [*BACKENDS, WITH_STANDBY]
     parser.add_argument("--backend", choices=every, action="append", help="default: all")
+    parser.add_argument("--workload", choices=WORKLOADS, action="append", help="default: both")
     parser.add_argument("--faults", type=int, default=1000)
-    parser.add_argument("--turns", type=int, default=100_000, help="acknowledged turns, at least")
+    parser.add_argument("--turns", type=int, help="acknowledged turns, at least")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args(arguments)
     failed = False
-    for backend in options.backend or every:
+    for name, backend in itertools.product(options.workload or WORKLOADS, options.backend or every):
+        run, turns = WORKLOADS[name]
         folder, started = Path(tempfile.mkdtemp(prefix="turnstate-torture-")), time.monotonic()
-        print(f"{backend}, seed {options.seed}, journals in {folder}", flush=True)
-        report = torture(
-            backend, folder, faults=options.faults, turns=options.turns, seed=options.seed
+        print(f"{name} on {backend}, seed {options.seed}, journals in {folder}", flush=True)
+        report = run(
+            backend, folder, faults=options.faults, turns=options.turns or turns, seed=options.seed
         )
         kinds = Counter(finding.kind for finding in report.findings)
         for title, counts in zip(report._fields, [*report[:2], kinds], strict=True):

@@ -109,8 +109,11 @@ async def test_nothing_that_a_running_turn_orders_outlasts_a_removal(store, how)
     assert (await listed(store), await store.documents.scan("x", b"", 1)) == ([], [])
 
 
-async def test_a_worker_goes_on_when_its_store_is_closed_under_it(durable_url, open_store):
-    store, other, bot = open_store(durable_url), open_store(durable_url), Bot()
+async def test_a_worker_goes_on_when_its_store_is_closed_under_it(
+    sqlite_url, open_store, monkeypatch
+):
+    monkeypatch.setattr(dispatcher, "LOOK_SECONDS", 0.1)
+    store, other, bot = open_store(sqlite_url), open_store(sqlite_url), Bot()
     async with store.worker(bot.handle, send=bot.send):
         for number in range(3):
             await store.post("c", number)
