@@ -131,3 +131,9 @@ def test_the_docs_have_every_command_and_option():
     for name, command in group.commands.items():
         documented = set(re.findall(r"^\| `(--[\w-]+)", sections[name], re.M))
         assert documented == options(command) - options(group), name
+
+
+def test_help_shows_flags_as_flags(cli):
+    for name in [[], *([name] for name in typer.main.get_command(app).commands)]:
+        shown = cli(*name, "--help").out
+        assert "--help" in shown and "bool" not in shown, name

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple
 
 import typer
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 import turnstate
 from turnstate.cli.terminal import Failure
@@ -13,7 +14,27 @@ from turnstate.display.lookups import location_of, namespace_of
 from turnstate.format.keyring import Keyring
 from turnstate.sync import SyncSnapshot
 
+
+class FlagsCommand(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_bare_flags(super().get_params(ctx))
+
+
+class _Group(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_bare_flags(super().get_params(ctx))
+
+
+def _with_bare_flags(parameters: list[Any]) -> list[Any]:
+    """Typer's help would put `<bool>` after each, as if it took a value."""
+    for parameter in parameters:
+        if isinstance(parameter, TyperOption) and parameter.is_flag:
+            parameter.metavar = ""
+    return parameters
+
+
 app = typer.Typer(
+    cls=_Group,
     add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -84,14 +105,16 @@ def command(name: str, panel: str, *, create: bool = False) -> Callable[[Command
                 before.url if url is None else url,
                 before.namespace if namespace is None else namespace,
             )
-            with open_store(target, create=create).sync as store:
+            with open_store(target, create=create and not options.get("dry_run")).sync as store:
                 function(store.asynchronous, **options)
 
         own = list(inspect.signature(function).parameters.values())[1:]
         shared = list(inspect.signature(call).parameters.values())[:-1]
         call.__dict__["__signature__"] = inspect.Signature([*own, *shared])
         call.__annotations__ = {each.name: each.annotation for each in (*own, *shared)}
-        app.command(name, help=inspect.getdoc(function), rich_help_panel=panel)(call)
+        app.command(name, cls=FlagsCommand, help=inspect.getdoc(function), rich_help_panel=panel)(
+            call
+        )
         return function
 
     return register

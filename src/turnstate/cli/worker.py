@@ -12,13 +12,13 @@ from typing import Annotated
 import typer
 
 from turnstate.cli.application import imported, program_failed
-from turnstate.cli.commands import app
+from turnstate.cli.commands import FlagsCommand, app
 from turnstate.cli.terminal import Failure, safe_lines
 from turnstate.work.visit import log
 from turnstate.work.worker import STOP_SECONDS, SyncWorker, Worker
 
 
-@app.command("work", rich_help_panel="Work")
+@app.command("work", cls=FlagsCommand, rich_help_panel="Work")
 def work(
     context: typer.Context,
     address: Annotated[

@@ -33,6 +33,14 @@ from turnstate.state.layer import Delta
 _RERUN_SECONDS = 0.25
 
 
+class Dates(NamedTuple):
+    """For a commit that is brought in from the past."""
+
+    time: int
+    expires: int | None
+    created: int = 0
+
+
 class Plan(NamedTuple):
     """What one commit is to write."""
 
@@ -56,6 +64,7 @@ class Plan(NamedTuple):
     """How many of the turn's own orders those are."""
     merged: Sequence[str] = ()
     memos: MemoChanges = {}  # noqa: RUF012 (never changed)
+    dates: Dates | None = None
 
 
 class Unmerged(NamedTuple):
@@ -265,6 +274,9 @@ class Committer:
         if result is not None and self._forgotten and is_quoted(self._forgotten, result):
             result = None
         now, expires = self._database.times(view.updated)
+        if (dates := plan.dates) is not None:
+            now, expires = max(min(dates.time, now), view.updated), dates.expires
+            draft.created = draft.created or min(dates.created, now)
         draft.record_commit(
             time=now,
             expires=expires,

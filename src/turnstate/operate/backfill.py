@@ -5,7 +5,7 @@ Everything here runs on the engine's loop.
 """
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
@@ -15,8 +15,8 @@ from turnstate.engine.leases import Hold
 from turnstate.engine.sending import lease_lost, send
 from turnstate.engine.stored_history import StoredHistory
 from turnstate.engine.thread import Engine
-from turnstate.format import layout
-from turnstate.format.codec import decode
+from turnstate.format import layout, meta
+from turnstate.format.codec import decode, encode
 from turnstate.format.details import Detailed, detailed
 from turnstate.format.draft import Draft
 from turnstate.format.records import new_stamp
@@ -35,6 +35,17 @@ class Conversation(NamedTuple):
     """For each exchange, how many messages there are up to its end."""
     times: Sequence[datetime | None] = ()
     """When each message was said, if the source knows. The last one dates the conversation."""
+    title: str | None = None
+    is_unnamed: bool = False
+    """Its id is a digest, which an equal conversation has too."""
+
+
+class Terms(NamedTuple):
+    ttl: timedelta | None = None
+    dry_run: bool = False
+
+    def has_expired(self, last: datetime | None) -> bool:
+        return bool(self.ttl and last and datetime.now(UTC) - last >= self.ttl)
 
 
 class Refused(Exception):
@@ -46,16 +57,27 @@ class Backfilled(NamedTuple):
     turns: int
     added: int
     """Messages. Below zero where the store has more than the source."""
+    has_expired: bool = False
 
 
-async def backfill(documents: Documents, wanted: Conversation, engine: Engine) -> Backfilled:
+EXPIRED = Backfilled(False, 0, 0, has_expired=True)
+
+
+async def backfill(
+    documents: Documents, wanted: Conversation, terms: Terms, engine: Engine
+) -> Backfilled:
+    if terms.has_expired(max(filter(None, wanted.times), default=None)):
+        return EXPIRED
     database, namespace, settings = engine.database, documents.namespace, engine.database.settings
     name = layout.conversation_name(wanted.id)
     hold = Hold(Lease(namespace, [name], b"", settings.lease), settings.wait)
     load = Load(name, [layout.EAGER_SPAN], [layout.commit_key(1)])
-    engine.start_chores()
     try:
-        [document] = await engine.leases.take(hold, lambda: [load])
+        if terms.dry_run:
+            [document] = await database.read(namespace, [load])
+        else:
+            engine.start_chores()
+            [document] = await engine.leases.take(hold, lambda: [load])
         # Not the cached view, which would learn the new messages before they are committed.
         envelope = database.envelope(namespace, name)
         view = View(envelope) if document is None else View.of(document, envelope)
@@ -69,14 +91,15 @@ async def backfill(documents: Documents, wanted: Conversation, engine: Engine) -
         exchanges = [messages[start:stop] for start, stop in cuts]
         if document is None and not exchanges:
             exchanges = [[]]  # so that it exists
-        if exchanges:
+        if exchanges and not terms.dry_run:
             async with hold.lock:
-                write = _write(database, view, document, wanted.user, exchanges)
+                write = _write(database, view, document, wanted, exchanges, terms.ttl)
                 await _commit(database, hold, view, write)
                 engine.leases.forget(hold)
         return Backfilled(document is None, len(exchanges), len(wanted.messages) - had)
     finally:
-        await engine.leases.release(hold)
+        if not terms.dry_run:
+            await engine.leases.release(hold)
 
 
 def _dated(wanted: Conversation) -> list[bytes]:
@@ -114,8 +137,9 @@ def _write(
     database: Database,
     view: View,
     like: Document | None,
-    user: str | None,
+    wanted: Conversation,
     exchanges: Sequence[Sequence[bytes]],
+    ttl: timedelta | None,
 ) -> Write:
     expect, put, tags = view.stamp, dict[bytes, bytes](), list[bytes]()
     for exchange in exchanges:
@@ -124,13 +148,17 @@ def _write(
         note = view.cells(layout.NOTES).get(LANDMARKS)
         if (marked := landmarks.after_adding(note, exchange, view.length())) != note:
             draft.change(layout.NOTES, {LANDMARKS: marked})
+        if wanted.title and "title" not in draft.meta:
+            draft.meta = meta.changed(draft.meta, {"title": encode(wanted.title, "title")})
         now, expires = database.times(view.updated, like)
+        if ttl is not None:
+            expires = now + ttl // timedelta(microseconds=1)
         if exchange and isinstance(last := exchange[-1], Detailed) and last.time:
             earlier = now - max(min(last.time, now), view.updated)
             now, expires = now - earlier, expires and expires - earlier
         if not view.stamp and exchange and isinstance(first := exchange[0], Detailed):
             draft.created = min(first.time or now, now)
-        draft.record_commit(time=now, expires=expires, changed=[], user=user)
+        draft.record_commit(time=now, expires=expires, changed=[], user=wanted.user)
         write = draft.write()
         put.update(write.put)
         tags += write.tag

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from turnstate.engine.begin import begin
-from turnstate.engine.commit import Plan, Stored, Unmerged
+from turnstate.engine.commit import Dates, Plan, Stored, Unmerged
 from turnstate.engine.connector import Connector
 from turnstate.engine.jobs import Job, settle
 from turnstate.engine.sending import lease_lost
@@ -61,6 +61,7 @@ class Transaction:
     failed = has_forked = is_sealed = resumed = False
     forgets = False
     """Whether the next commit also removes for good what is hidden, as `forget` does."""
+    dates: Dates | None = None
     version = 0
     result: Any = None
     _meta: Address | None = None
@@ -346,6 +347,7 @@ class Transaction:
             merged=[item.id for item in tried[1:]] if final and tried else (),
             orders=len(self._root.orders),
             memos=memos,
+            dates=self.dates,
         )
 
     def _result(self) -> bytes | None:

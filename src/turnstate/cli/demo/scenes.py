@@ -14,7 +14,7 @@ from rich.text import Text
 
 import turnstate
 from turnstate.cli import terminal, transcript
-from turnstate.cli.commands import app
+from turnstate.cli.commands import FlagsCommand, app
 from turnstate.cli.demo import bot
 from turnstate.cli.terminal import Failure, glyph
 from turnstate.sync import SyncStore
@@ -60,7 +60,7 @@ class Bot:
         return json.loads(line)
 
 
-@app.command(rich_help_panel="Try")
+@app.command(cls=FlagsCommand, rich_help_panel="Try")
 def demo() -> None:
     """Watch a small bot go through a rush, a kill, a redelivery and a kill after a payment."""
     with ExitStack() as stack:

@@ -7,7 +7,14 @@ from typing import Any, BinaryIO
 
 import msgpack
 
-from turnstate.cli.importing.entries import Entry, Problem, conversation, parse_json
+from turnstate.cli.importing.entries import (
+    Entry,
+    Owners,
+    Problem,
+    conversation,
+    parse_json,
+    time_of,
+)
 from turnstate.cli.importing.json_lines import is_blank
 from turnstate.cli.terminal import Failure, Report
 from turnstate.format.limits import MAX_BYTES
@@ -17,7 +24,7 @@ _ENCODED = "~session-"
 _LENGTH_BYTES = 4
 
 
-def read(path: Path, report: Report) -> Iterator[Entry]:
+def read(path: Path, owners: Owners, report: Report) -> Iterator[Entry]:
     """`path` is the provider's folder, or one file of it."""
     path.stat()
     found = path.iterdir() if path.is_dir() else [path]
@@ -28,7 +35,10 @@ def read(path: Path, report: Report) -> Iterator[Entry]:
         try:
             with file.open("rb") as stream:
                 messages = list(_READERS[file.suffix](stream))
-            yield conversation(file.name, _session_id(file.stem), messages)
+            id = _session_id(file.stem)
+            # Its messages have no times, and the file was last written with the last of them.
+            times = [time_of(file.stat().st_mtime)] * len(messages)
+            yield conversation(file.name, id, messages, owners.of(id), times)
         except Refused as refusal:
             yield Problem(file.name, str(refusal))
         except OSError as error:
