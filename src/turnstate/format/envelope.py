@@ -1,22 +1,18 @@
 """Wraps each stored value: a flag byte, a checksum bound to its place, then the payload."""
 
 import struct
-import sys
 import threading
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, Protocol
 from zlib import crc32
 
+import zstandard
+
 from turnstate.errors import CorruptRecord, EncryptionKeyError
 from turnstate.format import layout, records
 from turnstate.format.kinds import describe
 from turnstate.format.records import Commit, Head, Undo
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 COMPRESSED, ENCRYPTED = 1, 2
 _WORTH_COMPRESSING = 200
@@ -46,12 +42,15 @@ class Cipher(Protocol):
     def decrypt(self, data: bytes, place: bytes) -> bytes: ...
 
 
-class _Compressor(threading.local):
+class _Zstd(threading.local):
+    """Python's own module needs a new decompressor for each frame, which doubles a chunk's cost."""
+
     def __init__(self) -> None:
-        self.compress = zstd.ZstdCompressor(level=1).compress  # on chats, 2% over the default
+        self.compress = zstandard.ZstdCompressor(level=1).compress  # on chats, 2% over the default
+        self.decompress = zstandard.ZstdDecompressor().decompress
 
 
-_compressor = _Compressor()
+_zstd = _Zstd()
 
 
 class Envelope:
@@ -67,7 +66,7 @@ class Envelope:
     def wrap(self, key: bytes, payload: bytes) -> bytes:
         flags = 0
         if len(payload) >= _WORTH_COMPRESSING and key:  # a head is mostly random bytes
-            packed = _compressor.compress(payload, zstd.ZstdCompressor.FLUSH_FRAME)
+            packed = _zstd.compress(payload)
             if len(packed) < len(payload):
                 flags, payload = COMPRESSED, packed
             del packed
@@ -91,13 +90,9 @@ class Envelope:
         if not flags & COMPRESSED:
             return payload
         try:
-            frame = zstd.ZstdDecompressor()  # `zstd.decompress` takes half as long again
-            payload = frame.decompress(payload)
-            if frame.eof:
-                return payload
-        except zstd.ZstdError:
-            pass
-        raise self.damaged(key, "cannot be decompressed")
+            return _zstd.decompress(payload)
+        except zstandard.ZstdError:
+            raise self.damaged(key, "cannot be decompressed") from None
 
     def _decrypt(self, flags: int, key: bytes, payload: bytes) -> bytes:
         if (cipher := self._cipher) is None:
