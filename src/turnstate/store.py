@@ -28,9 +28,10 @@ from turnstate.format.agenda import accepting
 from turnstate.format.keyring import Keyring, Keys
 from turnstate.history.budget import require_count
 from turnstate.memory.embedder import Embedder
-from turnstate.memory.find import Phrase, find
+from turnstate.memory.find import find
 from turnstate.memory.indexes import Indexes
 from turnstate.memory.period import Period
+from turnstate.memory.phrase import Phrase
 from turnstate.operate.annotate import annotate
 from turnstate.operate.check import Damage, check
 from turnstate.operate.copy import copy
@@ -120,7 +121,11 @@ class Store(AsyncOnly):
 
     async def drop_namespace(self, name: Id, *, progress: Progress | None = None) -> bool:
         """Remove all of a namespace for good, as its turns end, and say whether it held any."""
-        return await drop_namespace(self.namespace(name).documents, progress)
+        documents = self.namespace(name).documents
+        try:
+            return await drop_namespace(documents, progress)
+        finally:
+            self.indexes.cache.drop(documents.namespace)
 
     @property
     def sync(self) -> "SyncStore":

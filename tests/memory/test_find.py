@@ -1,8 +1,10 @@
+import asyncio
 from datetime import UTC, datetime
 
 import pytest
 
-from tests.operate.tools import collect, message, say
+from tests.memory.tools import elsewhere
+from tests.operate.tools import collect, message, pause_before, say
 from turnstate.memory import find, reading
 from turnstate.memory.passages import LONGEST
 
@@ -38,6 +40,10 @@ async def test_find_gives_each_message_with_the_phrase_the_latest_conversation_f
         (message("我对花生过敏"), "花生"),
         ({"role": "model", "parts": [{"text": "a ref"}, {"text": "und is due"}]}, "refund"),
         ({"role": "tool", "tool_call_id": "1", "content": "card declined"}, "declined"),
+        (message([{"type": "tool_use", "id": "1", "input": {"n": 48151}}], "assistant"), ": 48151"),
+        (message("half \ud800 pair"), "half \ud800"),
+        (message("300 \u212a, ﬁne ☃"), "300 k, fine ☃"),
+        (message("CAFÉ au lait"), "café au"),
     ],
 )
 async def test_find_takes_any_text_as_text_in_any_letter_case(open_store, stored, phrase):
@@ -48,6 +54,30 @@ async def test_find_takes_any_text_as_text_in_any_letter_case(open_store, stored
     assert phrase.casefold() in hit.text.casefold() and len(hit.text) <= LONGEST
     with pytest.raises(ValueError, match="empty"):
         store.find(" ")
+
+
+async def test_find_reads_the_commits_of_all_its_hits_together(open_store, monkeypatch):
+    store, trips = open_store("memory://"), []
+    for name in range(20):
+        await say(store, name, "ann", "green\u2003tea", "tea, green")
+    run = store.documents.run
+    monkeypatch.setattr(store.documents, "run", lambda work: trips.append(work) or run(work))
+    assert (len(await places(store, "green tea")), len(trips)) == (20, 3)
+
+
+@pytest.mark.parametrize("trip", [2, 3])
+async def test_find_gives_nothing_that_goes_between_its_reads(open_store, monkeypatch, trip):
+    store = open_store("memory://")
+    await say(store, "a", "ann", "her tea")
+    await say(store, "a", "bob", "his tea")
+    await say(store, "b", "ann", "more tea")
+    finder = elsewhere(store)
+    with pause_before(finder.documents, "run", monkeypatch, call=trip) as (reached, go):
+        finding = asyncio.create_task(collect(finder.find("tea")))
+        await asyncio.wait_for(reached.wait(), 30)
+        await store.erase_user("ann")
+        go.set()
+        assert [(hit.text, hit.position) for hit in await finding] == [("his tea", 0)]
 
 
 async def test_find_misses_and_repeats_nothing_while_others_write(open_store, monkeypatch):

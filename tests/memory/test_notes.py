@@ -6,6 +6,7 @@ import pytest
 import turnstate
 from tests.memory.tools import Model, elsewhere, found, traces
 from tests.operate.tools import collect, everything, exported, say
+from tests.support.sqlite import bytes_beside
 from turnstate.memory import corpus
 from turnstate.turn import memory
 
@@ -135,6 +136,15 @@ async def test_a_note_that_has_expired_is_not_found_and_is_removed(store, monkey
         assert (await own.get("k"), await own.search("parked")) == (None, [])
     assert b"parked" not in await everything(store)
     assert await traces(store, "parked on level three") == (False, False)
+
+
+async def test_an_expired_note_is_wiped_from_a_sqlite_file(tmp_path, open_store):
+    store = open_store(path := tmp_path / "store.db")
+    async with store.memory("ann") as own:
+        own.add("parked", ttl=1e-6)
+    assert b"parked" in bytes_beside(path)
+    assert await found(store, "parked") == []
+    assert b"parked" not in bytes_beside(path)
 
 
 async def test_notes_are_exported_restored_checked_and_erased(store):

@@ -87,6 +87,22 @@ async def test_keywords_work_in_any_script_and_are_never_syntax(one, text, query
     assert await found(one, " ?! ") == await found(one, "") == []
 
 
+@pytest.mark.parametrize(
+    ("query", "text", "other"),
+    [
+        ("花生", "我对花生过敏", "我是学生"),
+        ("养猫", "我养了一只猫", "营养很好"),
+        ("東京は？", "東京に住む", "京都に行く"),
+        ("ラーメン", "味噌ラーメンが好き", "新しいメンバー"),
+        ("コンピューター", "コンピュータを買う", "古いギター"),
+        ("我的猫叫什么", "猫很可爱", "天气不错"),
+    ],
+)
+async def test_a_part_of_a_chinese_or_japanese_word_is_not_that_word(one, query, text, other):
+    await say(one, "a", "ann", text, other)
+    assert await found(one, query) == [text]
+
+
 async def test_a_long_message_is_one_hit_with_the_part_that_matches(one):
     await say(one, "a", "ann", "Filler goes here. " * 300 + "The key is under the mat. " * 50)
     [text] = await found(one, "where is the key?")
@@ -293,6 +309,47 @@ async def test_vectors_of_another_length_under_the_same_name_are_refused(one):
     model.embedder = turnstate.Embedder("topics", lambda texts: [[1, 2]] * len(texts))
     with pytest.raises(ValueError, match="another name"):
         await found(elsewhere(one, model), "tea")
+
+
+async def test_a_model_that_was_given_the_wrong_name_spoils_no_index(one):
+    await say(one, "a", "ann", "my dog")
+    await elsewhere(one, Model()).index()
+    await say(one, "b", "ann", "my car")
+    (wrong := Model()).embedder = turnstate.Embedder("topics", lambda texts: [[1]] * len(texts))
+    for call in found(elsewhere(one, wrong), "pet"), elsewhere(one, wrong).index():
+        with pytest.raises(ValueError, match="another name"):
+            await call
+    assert await found(elsewhere(one, Model()), "vehicle", limit=1) == ["my car"]
+
+
+@pytest.mark.parametrize("error", [ConnectionError, asyncio.CancelledError])
+async def test_what_was_embedded_before_a_failure_is_not_embedded_again(one, error):
+    await say(one, "a", "ann", *(texts := [f"filler {n}" for n in range(100)]))
+    model, errors = Model(), [None, None, error]
+
+    async def embed(texts):
+        if errors and errors.pop(0):
+            raise error
+        return model.embed(texts)
+
+    model.embedder = turnstate.Embedder("flaky", embed)
+    with pytest.raises(error):
+        await found(store := elsewhere(one, model), "7")
+    assert await found(store, "7", limit=1) == ["filler 7"]
+    assert sorted(model.asked) == sorted([*texts, "7", "7"])
+
+
+async def test_an_embedder_is_given_only_text_that_can_be_sent(one):
+    await say(one, "a", "ann", "dog \ud83d")
+    assert await found(elsewhere(one, model := Model()), "pet \ud83d") == ["dog \ud83d"]
+    assert model.asked == ["pet ?", "dog ?"]
+
+
+async def test_a_dropped_namespace_leaves_no_index_in_memory(one):
+    await say(other := one.namespace("other"), "a", "ann", "tea")
+    assert await found(other, "tea") == ["tea"]
+    await one.drop_namespace("other")
+    assert (one.indexes.cache.weight, await found(other, "tea")) == (0, [])
 
 
 async def test_the_cache_of_indexes_is_bounded(one, monkeypatch):

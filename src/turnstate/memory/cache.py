@@ -59,7 +59,8 @@ class Cache(Generic[T]):
             while self.weight > MOST_BYTES and len(self._entries) > 1:
                 self.weight -= self._entries.popitem(last=False)[1][1]
 
-    def drop(self, namespace: bytes, user: str) -> None:
+    def drop(self, *start: bytes | str) -> None:
+        """Those of a namespace, or of a user in it."""
         with self._lock:
-            for key in [key for key in self._entries if key[:2] == (namespace, user)]:
+            for key in [key for key in self._entries if key[: len(start)] == start]:
                 self.weight -= self._entries.pop(key)[1]

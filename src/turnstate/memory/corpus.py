@@ -155,7 +155,7 @@ class Corpus:
             keys = [*map(memo_key, expired), *map(memo_vectors_key, expired)]
             stamp, gone = self._notes_stamp, dict.fromkeys(keys)
             wanted = Load(self.name), lambda found: gone if found.stamp == stamp else {}
-            await keep(documents, [wanted], must=must)
+            await keep(documents, [wanted], must=must, scrub=True)
 
     def change_notes(self, raws: Mapping[str, bytes | None], now: datetime) -> None:
         for key, raw in raws.items():

@@ -15,13 +15,13 @@ from turnstate.memory.embedder import Embedder
 from turnstate.memory.keeping import keep
 from turnstate.memory.passages import passages
 from turnstate.memory.segment import Piece
-from turnstate.memory.vectors import embedded
+from turnstate.memory.vectors import common_length, embedded
 from turnstate.turn.documents import Documents
 
 AT_ONCE = 256
-"""How many passages one search embeds, and `index` between two writes."""
+"""How many passages one search embeds."""
 
-_DOCUMENTS_AT_ONCE = 200
+_DOCUMENTS_AT_ONCE, _TEXTS_AT_ONCE = 200, 64
 
 _Passage = tuple[Place, int, int]
 """Its piece, the number of its message, and its place in that."""
@@ -52,8 +52,19 @@ class Embedding:
         return sorted(lacking, key=lambda p: (type(p[0][1]) is str, newest[p[0]], p[1]))[::-1]
 
     async def embed(self, wanted: Sequence[_Passage], *, must: bool) -> None:
+        """Each answer is stored at once, so an embedder that fails or is cut off loses no more."""
+        known: dict[str, bytes] = {}
+        for start in range(0, len(wanted), _TEXTS_AT_ONCE):
+            texts = await self._texts(some := wanted[start : start + _TEXTS_AT_ONCE])
+            if new := list(dict.fromkeys(text for text in texts if text not in known)):
+                known.update(zip(new, await embedded(self._embedder, new), strict=True))
+            await self._keep(some, [known[text] for text in texts], must=must)
+
+    async def _keep(self, wanted: Sequence[_Passage], vectors: list[bytes], *, must: bool) -> None:
         corpus, new = self._corpus, defaultdict[Place, Vectors](dict)
-        vectors = await embedded(self._embedder, await self._texts(wanted))
+        # One that was stored among those of another length would fail every later search.
+        earlier = (next(iter(piece.vectors.values()), b"") for piece in corpus.pieces.values())
+        common_length([vectors[0], next(filter(None, earlier), b"")])
         for (place, number, passage), vector in zip(wanted, vectors, strict=True):
             new[place][number, passage] = vector
         for place, some in new.items():

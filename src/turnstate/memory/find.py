@@ -1,53 +1,23 @@
 """`store.find`: the messages that hold a phrase. It uses no index, and decodes few of them."""
 
-import re
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from turnstate.backends.contract import Document, Load
-from turnstate.format import layout, records
+from turnstate.format import chunks, layout, records
 from turnstate.format.codec import decode
+from turnstate.format.envelope import Envelope
 from turnstate.format.forgetting import MARKER
 from turnstate.history.transcript import describe
 from turnstate.memory import reading
-from turnstate.memory.passages import LONGEST
 from turnstate.memory.period import Period
+from turnstate.memory.phrase import Phrase
 from turnstate.memory.reading import GAPS_SPAN, Seen
-from turnstate.turn.documents import Changed, Documents
+from turnstate.turn.documents import COMMITS, Changed, Documents
 from turnstate.turn.memory import Hit
 
 _PAGE = 500
 _TEXT, _TYPED_TEXT = b"\xa4text", b"\xa4type\xa4text"  # as MessagePack has them
-
-
-class Phrase:
-    """Any run of spaces and line breaks in it stands for any other."""
-
-    def __init__(self, text: str) -> None:
-        if not isinstance(text, str):
-            raise TypeError(f"The text to find must be a str, not {type(text).__name__}.")
-        if not (words := text.casefold().split()):
-            raise ValueError("The text to find is empty.")
-        self._words = sorted(words, key=len, reverse=True)
-        self._pattern = re.compile(r"\s+".join(map(re.escape, words)))
-
-    def may_be_in(self, encoded: bytes) -> bool:
-        """Text is UTF-8 within its encoding. A reply in several parts may split a word."""
-        folded = encoded.decode(errors="ignore").casefold()
-        if all(map(folded.__contains__, self._words)):
-            return True
-        return encoded.count(_TEXT) - encoded.count(_TYPED_TEXT) > 1
-
-    def excerpt(self, text: str) -> str | None:
-        folded = text.casefold()
-        if (match := self._pattern.search(folded)) is None:
-            return None
-        start, stop = match.span()
-        if len(folded) != len(text):  # as where ß became ss
-            places = [at for at, letter in enumerate(text) for _ in letter.casefold()]
-            start, stop = places[start], places[stop - 1] + 1
-        start = max(min(start - max(LONGEST - (stop - start), 0) // 2, len(text) - LONGEST), 0)
-        return text[start : max(start + LONGEST, stop)]
 
 
 async def find(
@@ -55,8 +25,7 @@ async def find(
 ) -> AsyncIterator[Hit]:
     async for headers in _latest_first(documents, user):
         for names in reading.batches([(each.name, documents.head(each).end) for each in headers]):
-            loads = [Load(name, [GAPS_SPAN, reading.chunks_from(0)]) for name in names]
-            for load, document in zip(loads, await documents.read_all(loads), strict=True):
+            for document in await _candidates(documents, names, phrase):
                 after = -1
                 while document is not None:
                     with suppress(Changed):
@@ -65,7 +34,30 @@ async def find(
                                 after = number
                                 yield hit
                         break
-                    document = await documents.read(load.name, load.spans)
+                    document = await _whole(documents, document.name)
+
+
+async def _candidates(
+    documents: Documents, names: Sequence[bytes], phrase: Phrase
+) -> list[Document | None]:
+    """The conversations that may hold it, with their gaps, commits and likely chunks."""
+    likely, spans = [], [reading.chunks_from(0)]
+    for each in filter(None, await documents.read_all([Load(name, spans) for name in names])):
+        if len(each.cells) == spans[0].limit:  # it has more
+            likely.append(each)
+        elif cells := _likely(documents.envelope(each.name), each.cells, phrase):
+            likely.append(each._replace(cells=cells))
+    loads = [Load(each.name, [GAPS_SPAN, COMMITS]) for each in likely]
+    return [
+        rest._replace(cells={**each.cells, **rest.cells})
+        if rest and rest.stamp == each.stamp
+        else await _whole(documents, each.name)
+        for each, rest in zip(likely, await documents.read_all(loads) if loads else (), strict=True)
+    ]
+
+
+async def _whole(documents: Documents, name: bytes) -> Document | None:
+    return await documents.read(name, [GAPS_SPAN, reading.chunks_from(0)])
 
 
 async def _latest_first(documents: Documents, user: str | None) -> AsyncIterator[list[Document]]:
@@ -90,7 +82,7 @@ async def _hits(
     seen, conversation = Seen.of(documents, document), layout.id_of(document.name)
     async for cells in reading.pages(documents, seen, document):
         found = {number: rest for number, *rest in _matches(seen, cells, phrase)}
-        credits = await reading.credits(documents, seen, list(found), {}) if found else ()
+        credits = await reading.credits(documents, seen, [*found], document.cells) if found else ()
         for (number, (role, text)), credit in zip(found.items(), credits, strict=True):
             if user in (None, credit.user) and period.since <= credit.time < period.until:
                 time, meta = records.moment(credit.time), credit.meta and decode(credit.meta)
@@ -101,16 +93,28 @@ async def _hits(
 def _matches(
     seen: Seen, cells: Mapping[bytes, bytes], phrase: Phrase
 ) -> Iterator[tuple[int, str, str]]:
-    keys = sorted(cells)
-    payloads = list(map(seen.envelope.unwrap, keys, map(cells.__getitem__, keys)))
-    if not phrase.may_be_in(b"".join(payloads)):
-        return
-    for key, payload in zip(keys, payloads, strict=True):
-        chunk = records.unpack(payload) if phrase.may_be_in(payload) else ()
-        for number, raw in enumerate(chunk, layout.key_number(key) - len(chunk)):
-            is_kept = number < seen.head.end and not seen.gaps.within(number, number + 1)
-            if is_kept and raw != MARKER and phrase.may_be_in(raw):
-                for part in describe(decode(raw)).parts:
-                    if part.kind != "media" and (text := phrase.excerpt(part.text)) is not None:
-                        yield number, part.role or "unknown", text
-                        break
+    raws = chunks.numbered(seen.envelope, _likely(seen.envelope, cells, phrase))
+    for number, raw in sorted(raws.items()):
+        is_kept = number < seen.head.end and not seen.gaps.within(number, number + 1)
+        if is_kept and raw != MARKER and (phrase.may_be_in(raw) or _has_parts(raw)):
+            for part in describe(decode(raw)).parts:
+                if part.kind != "media" and (text := phrase.excerpt(part.text)) is not None:
+                    yield number, part.role or "unknown", text
+                    break
+
+
+def _likely(envelope: Envelope, cells: Mapping[bytes, bytes], phrase: Phrase) -> dict[bytes, bytes]:
+    """The chunks that are worth decoding. One look at them all rules most out."""
+    payloads = list(map(envelope.unwrap, cells, cells.values()))
+    may_be, has_parts = phrase.may_be_in(joined := b"".join(payloads)), _has_parts(joined)
+    return {
+        key: cells[key]
+        for key, payload in (zip(cells, payloads, strict=True) if may_be or has_parts else ())
+        if (may_be and phrase.may_be_in(payload))
+        or (has_parts and any(map(_has_parts, records.unpack(payload))))
+    }
+
+
+def _has_parts(encoded: bytes) -> bool:
+    """A reply in several parts may split a word."""
+    return (texts := encoded.count(_TEXT)) > 1 and texts - encoded.count(_TYPED_TEXT) > 1

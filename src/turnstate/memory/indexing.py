@@ -8,7 +8,7 @@ from turnstate.format import layout
 from turnstate.memory.chats import caught_up
 from turnstate.memory.corpus import Corpus
 from turnstate.memory.embedder import Embedder
-from turnstate.memory.embedding import AT_ONCE, Embedding
+from turnstate.memory.embedding import Embedding
 from turnstate.turn.documents import Changed, Documents, Progress
 
 _DOCUMENTS_AT_ONCE = 20
@@ -56,7 +56,5 @@ async def _index(
     if embedder is not None:
         for corpus in corpora.values():
             embedding = Embedding(documents, corpus, embedder)
-            lacking = await embedding.lacking()
-            for start in range(0, len(lacking), AT_ONCE):
-                await embedding.embed(lacking[start : start + AT_ONCE], must=True)
+            await embedding.embed(await embedding.lacking(), must=True)
     return len(chats)

@@ -16,7 +16,9 @@ Cells = Callable[[Document], Mapping[bytes, object | None]]
 _TRIES = 3
 
 
-async def keep(documents: Documents, wanted: Sequence[tuple[Load, Cells]], *, must: bool) -> None:
+async def keep(
+    documents: Documents, wanted: Sequence[tuple[Load, Cells]], *, must: bool, scrub: bool = False
+) -> None:
     """Gives way to turns that keep committing. Unless it `must`, it lets a failure pass too:
     a search needs no more than to read."""
     with suppress(*() if must else (StorageError,)):
@@ -25,6 +27,8 @@ async def keep(documents: Documents, wanted: Sequence[tuple[Load, Cells]], *, mu
                 for _ in range(_TRIES):
                     if await _try(documents, [each]):
                         break
+        if scrub:
+            await documents.scrub()
 
 
 async def _try(documents: Documents, wanted: Sequence[tuple[Load, Cells]]) -> bool:

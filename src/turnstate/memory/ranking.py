@@ -6,15 +6,17 @@ the weights below, on short chats between people and on an assistant's long repl
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from turnstate.memory.months import named_months
 from turnstate.memory.period import Period
 from turnstate.memory.segment import Piece, Segment
-from turnstate.memory.terms import query_terms
+from turnstate.memory.terms import query_words
 from turnstate.memory.vectors import Floats
 
 _SATURATION, _LENGTH_NORM = 0.8, 0.75  # BM25's k1 and b
@@ -116,7 +118,17 @@ class Ranking:
         return [self._ranked(entry, score, by_row) for entry, score in best]
 
     def _by_keyword(self, query: str) -> Floats:
-        scores, terms = np.zeros(len(self._rows), np.float32), query_terms(query)
+        """A word counts where most of its terms are."""
+        scores, words = np.zeros(len(self._rows), np.float32), query_words(query)
+        by_term = self._by_term([term for word in words for term in word])
+        for word in words:
+            found = list(islice(by_term, len(word)))
+            held = np.bincount(np.concatenate([rows for rows, _ in found])) if word[1:] else None
+            for rows, score in found:
+                scores[rows] += score if held is None else score * (2 * held[rows] > len(word))
+        return scores
+
+    def _by_term(self, terms: Sequence[int]) -> Iterator[tuple[NDArray[np.intp], Floats]]:
         for (rows, counts), more in zip(
             self.large.find(terms), self._small.find(terms), strict=True
         ):
@@ -125,8 +137,7 @@ class Ranking:
                 rows = np.concatenate([rows[alive], more[0] + len(self.large.rows)])
                 counts = np.concatenate([counts[alive], more[1]])
             rarity = math.log(1 + (self._count - len(rows) + 0.5) / (len(rows) + 0.5))
-            scores[rows] += rarity * counts / (counts + self._norms[rows])
-        return scores
+            yield rows, rarity * counts / (counts + self._norms[rows])
 
     def _by_meaning(self, vector: bytes, by_keyword: Floats) -> Floats:
         """From 0 to 1. A row that has no vector yet counts as near as its keywords are."""

@@ -21,6 +21,7 @@ _WORD = regex.compile(
     rf"|([{_UNSPACED}]+)|\p{{Extended_Pictographic}}"
 )
 _SYLLABLE = regex.compile(f"[{_SYLLABLES}]")
+_EVIDENT_WORD = regex.compile(r"(?<!\p{Han})\p{Han}{2}(?!\p{Han})|\p{Katakana}[\p{Katakana}ー]+")
 _ASCII = str.maketrans({n: chr(n).lower() if chr(n).isalnum() else " " for n in range(128)})
 _ACCENTS = regex.compile(r"(?<=[\p{Latin}\p{Greek}\p{Hebrew}\p{Arabic}])\p{Mn}+")
 _LANGUAGES = {"CYRILLIC": "russian", "GREEK": "greek", "ARABIC": "arabic", "DEVANAGARI": "hindi"}
@@ -52,11 +53,16 @@ def terms(text: str) -> list[int]:
     return [_term(word[:_LONGEST_WORD]) for word in words(text)]
 
 
-def query_terms(query: str) -> list[int]:
-    """Each once, and without the words that only make it a question, unless it has no others."""
-    said = words(query)
-    telling = [word for word in said if word not in _FILLERS] or said
-    return sorted({_term(word[:_LONGEST_WORD]) for word in telling})
+def query_words(query: str) -> list[tuple[int, ...]]:
+    """Each once, as its terms. Those that only make it a question count if it has no others.
+
+    Two Han characters by themselves, or a run of katakana, are one word of several terms.
+    """
+    query = unicodedata.normalize("NFKC", query)
+    evident = {tuple(sorted({*terms(word)})) for word in _EVIDENT_WORD.findall(query)}
+    said = words(_EVIDENT_WORD.sub(" ", query))
+    telling = [word for word in said if word not in _FILLERS] or ([] if evident else said)
+    return sorted(evident | {(_term(word[:_LONGEST_WORD]),) for word in telling})
 
 
 class _Stemmers(threading.local):

@@ -1,6 +1,6 @@
 """Vectors as they are kept, a byte for each dimension, and how near they are to a query's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,19 +9,16 @@ from turnstate.memory.embedder import Embedder
 
 Floats = NDArray[np.float32]
 
-_TEXTS_AT_ONCE = 64
 _ROWS_AT_ONCE = 1024  # so that their floats stay in the processor's cache
 
 
 async def embedded(embedder: Embedder, texts: Sequence[str]) -> list[bytes]:
-    distinct, found = list(dict.fromkeys(texts)), dict[str, bytes]()
-    for start in range(0, len(distinct), _TEXTS_AT_ONCE):
-        some = distinct[start : start + _TEXTS_AT_ONCE]
-        matrix = _checked(embedder, await embedder.call(some.copy()), len(some))
-        largest = np.abs(matrix).max(axis=1, keepdims=True)
-        scaled = np.rint(matrix / np.where(largest, largest, 1) * 127).astype(np.int8)
-        found.update(zip(some, map(bytes, scaled), strict=True))
-    return [found[text] for text in texts]
+    # Half a surrogate pair would make a model's client fail on that message for ever.
+    sent = [text.encode(errors="replace").decode() for text in texts]
+    matrix = _checked(embedder, await embedder.call(sent), len(texts))
+    largest = np.abs(matrix).max(axis=1, keepdims=True)
+    scaled = np.rint(matrix / np.where(largest, largest, 1) * 127).astype(np.int8)
+    return list(map(bytes, scaled))
 
 
 def _checked(embedder: Embedder, answer: object, count: int) -> NDArray[np.float64]:
@@ -39,21 +36,21 @@ def _checked(embedder: Embedder, answer: object, count: int) -> NDArray[np.float
     return matrix
 
 
-def _another_length() -> ValueError:
-    return ValueError(
-        "The embedder's vectors differ in length from those that are stored under its name. "
-        "Give another model another name."
-    )
+def common_length(vectors: Iterable[bytes]) -> int:
+    """Of those that are not empty."""
+    if len(lengths := set(map(len, vectors)) - {0}) > 1:
+        raise ValueError(
+            "The embedder's vectors differ in length from those that are stored under its name. "
+            "Give another model another name."
+        )
+    return max(lengths, default=0)
 
 
 class Matrix:
     """A vector for each row, which is empty where there is none yet."""
 
     def __init__(self, vectors: Sequence[bytes]) -> None:
-        lengths = set(map(len, vectors)) - {0}
-        if len(lengths) > 1:
-            raise _another_length()
-        absent = bytes(width := max(lengths, default=0))
+        self._absent = absent = bytes(width := common_length(vectors))
         joined = b"".join([vector or absent for vector in vectors])
         self._rows = np.frombuffer(joined, np.int8).reshape(len(vectors), width)
         self._norms = np.sqrt(np.einsum("ij,ij->i", self._rows, self._rows, dtype=np.float32))
@@ -63,8 +60,7 @@ class Matrix:
         """NaN for a row that has no vector."""
         query, rows = np.frombuffer(vector, np.int8).astype(np.float32), self._rows
         products = np.zeros(len(rows), np.float32)
-        if rows.size and rows.shape[1] != len(query):
-            raise _another_length()
+        common_length([self._absent, vector])
         for start in range(0, len(rows) if rows.size else 0, _ROWS_AT_ONCE):
             some = slice(start, start + _ROWS_AT_ONCE)
             products[some] = np.einsum("ij,j->i", rows[some].astype(np.float32), query)
