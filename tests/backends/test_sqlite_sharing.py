@@ -4,6 +4,8 @@ import asyncio
 import os
 import signal
 import sqlite3
+import subprocess
+import sys
 import time
 from contextlib import closing
 from types import SimpleNamespace
@@ -343,3 +345,21 @@ async def test_a_common_tag_is_listed_whole_when_its_documents_are_not_the_lates
             listed += [document.updated for document in page]
             before = page[-1].updated, page[-1].name
     assert listed == tagged[::-1]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="others have no locks that outlast a close")
+@pytest.mark.parametrize("after", ["nothing", "another connection", "a fork"])
+async def test_reading_the_files_in_the_same_process_loses_no_commit(path, after):
+    async with connected(path) as backend:
+        if after == "another connection":
+            async with connected(path):
+                pass
+        elif after == "a fork":
+            subprocess.run(["true"], preexec_fn=lambda: None, check=True)
+        await add(backend, b"first")
+        for file in path.parent.iterdir():
+            file.read_bytes()
+        run(path, "async with connected(path) as backend: await add(backend, b'second')")
+        await add(backend, b"third")
+        assert await names_in(backend) == [b"first", b"second", b"third"]
+    assert sorted(file.name for file in path.parent.iterdir()) == ["store.db", "store.db-lock"]

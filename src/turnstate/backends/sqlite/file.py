@@ -189,6 +189,7 @@ class File:
         if log is not None:
             log.close()  # SQLite keeps no lock on this one, so closing is safe
         if db is not None:
+            handles.unpin(db)
             db.close()
         if lock is not None:
             with lock, suppress(OSError):
@@ -211,6 +212,7 @@ class File:
             if not ready:
                 self._locked(db, opening.prepare)
                 opening.is_ready(db, self.path)  # this first read makes the log
+            handles.pin(self.path, db)
             # The log may end in a commit whose process was killed before it could sync.
             self._log = FileIO(f"{self.path}-wal", "r+")
             os.fsync(self._log.fileno())
@@ -316,6 +318,7 @@ def _disconnect_all() -> None:
         file.guard.acquire()
     for file in _files:
         file.disconnect()
+    handles.close_idle({file.path for file in _files})
 
 
 def _resume() -> None:
@@ -327,6 +330,7 @@ def _resume() -> None:
 def _start_child() -> None:
     _resume()
     _files.clear()
+    handles.close_inherited()
 
 
 @atexit.register
