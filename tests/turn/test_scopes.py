@@ -8,6 +8,7 @@ import pytest
 import turnstate
 from tests.support.turns import Holder
 from turnstate import TurnState
+from turnstate.state.layer import Layer
 
 
 @dataclass
@@ -241,3 +242,16 @@ async def test_a_snapshot_lists_every_members_scope_as_of_its_version(store):
     await store.delete("group")
     with pytest.raises(turnstate.VersionUnavailable):
         await then.members("votes")
+
+
+def test_counting_a_scopes_keys_looks_only_at_those_that_were_touched(monkeypatch):
+    state = turnstate.TurnState(dict.fromkeys(map(str, range(1000)), 1))
+    state.update({"0": 2, "new": 1})
+    del state["1"], state["2"]
+    state[turnstate.Key("changed", list, default=list)].append(1)
+    state[turnstate.Key("only read", list, default=list)]
+    looked, exists = [], Layer.exists
+    monkeypatch.setattr(Layer, "exists", lambda *args: looked.append(args) or exists(*args))
+    assert len(state) == 1000
+    assert len(looked) < 10
+    assert len(list(state)) == 1000

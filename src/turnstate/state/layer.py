@@ -150,6 +150,11 @@ class Layer:
         self._read_all = True
         return sorted(filter(self.exists, {*self.base, *self._changes, *self._lent}))
 
+    def count(self) -> int:
+        self._read_all = True
+        touched = {*self._changes, *self._lent}
+        return len(self.base) + sum(self.exists(name) - (name in self.base) for name in touched)
+
     def assign(self, name: str, form: Form, value: Any) -> None:
         # The new value may hold objects that were lent, and their form knows where they came from.
         lent = self._lent.get(name, {}).get(form)

@@ -101,15 +101,14 @@ class TurnState(MutableMapping[str, Any]):
             return isinstance(key, str | Key) and layer.has(resolve(key)[0])
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._names())
-
-    def __len__(self) -> int:
-        return len(self._names())
-
-    def _names(self) -> list[str]:
         layer = self.layer()
         with layer.lock:
-            return layer.names()
+            return iter(layer.names())
+
+    def __len__(self) -> int:
+        layer = self.layer()
+        with layer.lock:
+            return layer.count()
 
     @overload
     def get(self, key: Key[T]) -> T | None: ...
@@ -224,7 +223,7 @@ class TurnState(MutableMapping[str, Any]):
 
     @property
     def is_empty(self) -> bool:
-        return not self._names()
+        return not self
 
     @property
     def is_sealed(self) -> bool:
