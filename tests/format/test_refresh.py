@@ -10,6 +10,7 @@ import turnstate
 from tests.support.turns import Metered
 from turnstate.backends.memory import MemoryBackend
 from turnstate.format import journal, layout, records
+from turnstate.format.ranges import Ranges
 
 
 @pytest.fixture
@@ -141,3 +142,15 @@ def test_records_may_gain_fields_and_a_newer_format_is_refused(open_store, newer
     with pytest.raises(turnstate.DuplicateTurn) as earlier, store.turn("c", id="m"):
         pass
     assert earlier.value.result == 1
+
+
+def test_a_pop_beside_a_window_does_not_go_through_the_earlier_pops(pair, monkeypatch):
+    looked, real = [], Ranges._range
+    monkeypatch.setattr(Ranges, "_range", lambda *args: looked.append(args) or real(*args))
+    for n in range(300):
+        looked.clear()
+        with pair[0].turn("c") as turn:
+            turn.history.pop()
+            turn.history.extend([said(str(n)), said("draft")])
+            turn.history.window(max_messages=10)
+    assert len(looked) < 30

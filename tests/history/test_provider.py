@@ -170,7 +170,11 @@ async def test_invoking_calls_invoking_core(turn):
     assert await Fixed().invoking(InvokingContext(turn, [user()])) == [SYSTEM, user()]
 
 
-@pytest.mark.parametrize("passed_on", [list, copy.deepcopy])
+def through_json(messages):
+    return json.loads(json.dumps(messages))
+
+
+@pytest.mark.parametrize("passed_on", [list, copy.deepcopy, through_json, lambda _: [user("yes")]])
 async def test_messages_from_history_are_known_by_origin_and_not_by_equality(turn, passed_on):
     provider = ChatHistoryProvider()
     for _ in range(3):
@@ -178,6 +182,27 @@ async def test_messages_from_history_are_known_by_origin_and_not_by_equality(tur
         assert json.loads(json.dumps(window)) == window
         await provider.invoked(InvokedContext(turn, passed_on(window)))
     assert await turn.history.messages() == [user("yes")] * 3
+
+
+@pytest.mark.parametrize("kind", [ChatHistoryProvider, Elsewhere])
+@pytest.mark.parametrize("rebuilt", [slice(None), slice(-2, None)])
+async def test_a_window_whose_messages_were_rebuilt_is_not_stored_again(turn, kind, rebuilt):
+    provider = kind(store_request_filter=lambda messages: [m for m in messages if m != SYSTEM])
+    for _ in range(3):
+        window = await provider.invoking(InvokingContext(turn, [user("yes")]))
+        window[rebuilt] = [{**message, "name": "someone"} for message in window[rebuilt]]
+        window[-1] = user("yes, in other words")
+        await provider.invoked(InvokedContext(turn, [SYSTEM, *window], [says()]))
+    stored = provider.kept if kind is Elsewhere else await turn.history.messages()
+    assert stored == [user("yes, in other words"), says()] * 3
+
+
+async def test_a_request_that_repeats_the_history_is_stored_with_its_steps(turn):
+    provider, steps = ChatHistoryProvider(), [*calls(ANTHROPIC, "a"), *results(ANTHROPIC, "a")]
+    turn.history.append(user("yes"))
+    await provider.invoking(InvokingContext(turn, [user("yes")]))
+    await provider.invoked(InvokedContext(turn, [user("yes"), *steps], [says()]))
+    assert await turn.history.messages() == [user("yes"), user("yes"), *steps, says()]
 
 
 async def test_a_window_that_is_passed_to_invoking_again_is_not_doubled(turn):

@@ -5,8 +5,8 @@ gaps: the ranges that were popped, cleared, rewound or erased.
 """
 
 from array import array
-from bisect import bisect_right
-from collections.abc import Iterable
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
 
 from turnstate.format.codec import decode, encode_unchecked
 
@@ -82,6 +82,15 @@ class Ranges:
         first = max(bisect_right(self._starts, start) - 1, 0)
         near = map(self._range, range(first, bisect_right(self._starts, stop)))
         return merged((max(low, start), min(high, stop)) for low, high in near)
+
+    def among(self, numbers: Sequence[int]) -> list[int]:
+        """Those of these sorted numbers that are covered, at the cost of the fewer of the two."""
+        if len(numbers) < len(self._starts):
+            return [number for number in numbers if self.within(number, number + 1)]
+        found: list[int] = []
+        for start, stop in map(self._range, range(len(self._starts))):
+            found += numbers[bisect_left(numbers, start) : bisect_left(numbers, stop)]
+        return found
 
     def number(self, position: int) -> int:
         """The number at this position among those that are left."""

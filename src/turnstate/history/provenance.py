@@ -33,13 +33,13 @@ class Provenance:
         removed = self._removed(view, delta.kept)
         if not (removed or self.summaries or any(map(_may_sum_up, delta.added))):
             return []
-        likenesses = {number: _likeness(raw) for number, raw in removed.items()}
+        likenesses = {number: likeness_of(raw) for number, raw in removed.items()}
         own: _Pool = []
         for kept, dropped in filter(lambda each: each[1], delta.dropped):
             pool = [(number, likenesses[number]) for number in self._removed(view, kept)] + own
-            again = _repeats(some := list(map(_likeness, dropped)), pool)
+            again = _repeats(some := list(map(likeness_of, dropped)), pool)
             own += [(_OWN, likeness) for n, likeness in enumerate(some) if n not in again]
-        repeats = _repeats(map(_likeness, delta.added), [*likenesses.items(), *own])
+        repeats = _repeats(map(likeness_of, delta.added), [*likenesses.items(), *own])
 
         readings = [formats.read(decode(raw)) for raw in delta.added]
         summaries = {n for n, reading in enumerate(readings) if _sums_up(reading)}
@@ -64,18 +64,17 @@ class Provenance:
     def _removed(self, view: View, kept: int) -> dict[int, bytes]:
         if kept == view.head.end:
             return {}
-        seen, cut, end = self.seen.copy(), view.gaps.number(kept), view.head.end
+        seen, gaps = self.seen.copy(), view.gaps
         numbers = sorted(seen)
-        gaps = [*view.gaps.clipped(min(numbers, default=cut), cut), (cut, end)]
-        slices = (numbers[bisect_left(numbers, a) : bisect_left(numbers, b)] for a, b in gaps)
-        return {number: seen[number] for some in slices for number in some}
+        cut = bisect_left(numbers, gaps.number(kept))
+        return {number: seen[number] for number in gaps.among(numbers[:cut]) + numbers[cut:]}
 
 
 def _sums_up(reading: Reading) -> bool:
     return any(part.kind == "summary" for part in reading.parts)
 
 
-def _likeness(raw: bytes) -> Hashable:
+def likeness_of(raw: bytes) -> Hashable:
     """A provider hands back the words that it was sent, but with other ids and in other parts."""
     reading = formats.read(decode(raw))
     text = "".join(part.text for part in reading.parts if part.kind == "text")

@@ -1,22 +1,29 @@
 """`ChatHistoryProvider`: history read before an agent is invoked, and stored after it."""
 
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
+from turnstate.errors import UnsupportedValue
 from turnstate.format.codec import decode, decode_many, encode
 from turnstate.format.scalars import MarkedDict
+from turnstate.history import formats
 from turnstate.history.budget import MAX_BYTES, Budget, CountTokens, FormatName
 from turnstate.history.item import items_of
 from turnstate.history.notes import PROVIDED, STARTS, Starts
+from turnstate.history.provenance import likeness_of
 from turnstate.history.reader import Reader, reading
 from turnstate.history.request import messages_of
 from turnstate.history.stretch import open_loop
 from turnstate.history.timeline import Timeline
 from turnstate.history.window import Window, choose_window
-from turnstate.turn.history import encode_messages, require_several
+from turnstate.turn.history import encode_message, encode_messages, require_several
 from turnstate.turn.snapshot import Snapshot, SyncSnapshot
+from turnstate.turn.transaction import Transaction
 from turnstate.turn.turn import BaseTurn
 
 Filter = Callable[[list[Any]], list[Any]]
@@ -87,7 +94,7 @@ class ChatHistoryProvider:
             provided = await self.provide_chat_history(InvokingContext(context.turn, request))
             history = encode_messages(_filtered(self._provide_filter, provided))
             window = await self._window_over(context.turn, history, raws)
-        return _marked(window, raws, _origin(context.turn))
+        return _marked(window, raws, context.turn)
 
     async def invoked_core(self, context: InvokedContext) -> None:
         if context.exception is not None:
@@ -171,30 +178,79 @@ class _Mark(NamedTuple):
     request: Sequence[bytes] = ()  # what this message is to be stored as
 
 
-def _marked(window: Window, request: list[bytes], origin: object) -> list[Any]:
+class _Given(NamedTuple):
+    """A window that was handed out, to be known again if its messages come back rebuilt."""
+
+    raws: Sequence[bytes]
+    marks: Sequence[_Mark]
+    """Those of its first messages. The rest is the request."""
+
+    def found_in(self, messages: Sequence[bytes]) -> dict[int, _Mark]:
+        """The marks by place, if all of the window is there. So a request alone, which may well
+        repeat what was said before, never counts. The caller may have reworded the request."""
+        rest, found = enumerate(messages), {}
+        for nth, raw in enumerate(self.raws):
+            aspect = likeness_of if nth < len(self.marks) else _speakers
+            for place, other in rest:
+                if other == raw or (other and aspect(other) == aspect(raw)):
+                    found[place] = nth
+                    break
+            else:
+                return {}
+        return dict(zip(found, self.marks, strict=False))
+
+
+_WINDOWS_KEPT = 16  # for each turn, whose branches may invoke side by side
+_given: WeakKeyDictionary[Transaction, deque[_Given]] = WeakKeyDictionary()
+
+
+def _speakers(raw: bytes) -> object:
+    reading = formats.read(decode(raw))
+    return {reading.speaker(part) for part in reading.parts}
+
+
+def _marked(window: Window, request: list[bytes], turn: Any) -> list[Any]:
     """If the window changed the request, its last message stands for the request as it was."""
-    items = window.finished()
+    items, origin = window.finished(), _origin(turn)
     messages = messages_of(items, window.dialect)
-    provided = len(items) - len(request)
-    is_unchanged = provided >= 0 and [item.raw for item in items[provided:]] == request
-    for n in range(provided if is_unchanged else len(items)):
+    raws, provided = [item.raw for item in items], len(items) - len(request)
+    if provided >= 0 and raws[provided:] == request:
+        marks = [_Mark(origin)] * provided
+    else:
+        marks = [_Mark(origin) for _ in raws[1:]] + [_Mark(origin, request) for _ in raws[:1]]
+    for n, mark in enumerate(marks):
         messages[n] = MarkedDict(messages[n])
-        messages[n].origin = _Mark(origin)
-    if messages and not is_unchanged:
-        messages[-1].origin = _Mark(origin, request)
+        messages[n].origin = mark
+    if marks and isinstance(turn, BaseTurn):
+        given = _given.setdefault(turn.transaction, deque(maxlen=_WINDOWS_KEPT))
+        given.appendleft(_Given(raws, marks))
     return messages
 
 
 def _new(turn: Any, messages: Iterable[Any]) -> list[Any]:
-    origin = _origin(turn)
-    new = []
-    for message in _listed(messages):
+    origin, listed, marks = _origin(turn), _listed(messages), {}
+    for place, message in enumerate(listed):
         mark = message.origin if type(message) is MarkedDict else None
         if isinstance(mark, _Mark) and mark.origin == origin:
-            new += decode_many(mark.request)
-        else:
-            new.append(message)
+            marks[place] = mark
+    marks = _rebuilt(turn, listed, len(marks)) | marks
+    new = []
+    for place, message in enumerate(listed):
+        new += decode_many(marks[place].request) if place in marks else [message]
     return new
+
+
+def _rebuilt(turn: Any, messages: list[Any], marked: int) -> dict[int, _Mark]:
+    """The marks of a window of this turn that is among the messages, and has lost some."""
+    windows = list(_given.get(turn.transaction, ())) if isinstance(turn, BaseTurn) else []
+    windows = [each for each in windows if len(each.raws) <= len(messages)]
+    if not windows or marked >= len(windows[0].marks):
+        return {}
+    raws = [b""] * len(messages)
+    for place, message in enumerate(messages):
+        with suppress(TypeError, UnsupportedValue):  # a filter may yet take it out
+            raws[place] = encode_message(message)
+    return max((each.found_in(raws) for each in windows), key=len)
 
 
 def _filtered(filter_: Filter | None, messages: Iterable[Any]) -> list[Any]:
