@@ -30,7 +30,8 @@ class LeaseLost(TurnstateError):
 
 
 class ConflictError(TurnstateError):
-    """A key that this turn or branch read and changed was changed by another meanwhile."""
+    """A key that this turn or branch read and changed was changed by another meanwhile, or the
+    user whose state it read was erased."""
 
     key: str | None = None
 

@@ -259,3 +259,18 @@ async def test_a_copy_from_a_message_has_nothing_else_and_is_erased_alike(store)
     await say(store, "edit", "ann", "again", id="m1")
     await store.erase_user("ann")
     assert await texts(store, "edit") == ["three"]
+
+
+@pytest.mark.parametrize("says_more", [False, True])
+async def test_a_turn_that_sets_the_meta_that_it_first_saw_replaces_an_annotation(store, says_more):
+    async with store.turn("chat") as turn:
+        turn.meta["title"] = "Tea"
+    async with store.turn("chat") as turn:
+        turn.meta["title"] = "Tea"
+    assert turn.version == 1
+    async with store.turn("chat") as turn:
+        await store.annotate("chat", title="Coffee", pinned=True)
+        turn.meta["title"] = "Tea"
+        if says_more:
+            turn.conversation["n"] = 1
+    assert (await store.read("chat")).meta == {"title": "Tea", "pinned": True}

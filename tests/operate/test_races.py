@@ -129,3 +129,46 @@ async def test_expiry_and_sweeps_beside_turns_fail_no_turn(url, open_store):
     await asyncio.sleep(0.05)
     await bot.sweep()
     assert b"cchat" not in await everything(bot)
+
+
+@pytest.mark.parametrize("comes_back", [False, True])
+@pytest.mark.parametrize("into", ["history", "user", "scope block"])
+async def test_what_was_read_of_a_user_is_not_stored_after_their_erasure(store, into, comes_back):
+    async with store.scope(per="user", user="ann") as ann:
+        ann["address"] = "Elm Street"
+
+    async def erase():
+        await store.erase_user("ann")
+        if comes_back:
+            async with store.scope(per="user", user="ann") as ann:
+                ann["is_new"] = True
+
+    async def work():
+        if into == "scope block":
+            async with store.scope(per="user", user="ann") as ann:
+                ann["ships_to"] = ann["address"]
+                await erase()
+            return
+        async with store.turn("chat", user="ann", hold_user=False) as turn:
+            if into == "history":
+                turn.history.append(message(turn.user["address"]))
+            else:
+                turn.user["ships_to"] = turn.user["address"]
+            await erase()
+
+    with pytest.raises(turnstate.ConflictError, match="was erased"):
+        await work()
+    assert b"Elm" not in b"".join(await collect(store.export()))
+
+
+async def test_turns_that_only_read_an_unheld_user_commit_beside_those_that_change_them(store):
+    async def work(number):
+        async with store.turn(number, user="ann", hold_user=False) as turn:
+            turn.conversation["saw"] = turn.user.get("name")
+            if number % 2 == 0:
+                turn.user.modify("n", lambda n: n + 1, 0)
+
+    await work(0)
+    await asyncio.gather(*map(work, range(1, 21)))
+    assert (await store.read(user="ann")).user["n"] == 11
+    assert len(await collect(store.conversations())) == 21

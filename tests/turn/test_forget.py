@@ -99,3 +99,42 @@ async def test_a_redelivery_does_not_forget_a_second_message(open_store):
         async with store.turn("chat", id=f"m{result}", resume=True) as turn:
             assert turn.result == result
     assert await (await store.read("chat")).history.messages() == said("stays")
+
+
+COMPACTIONS = [
+    {"type": "compaction", "id": "cmp_1", "encrypted_content": "the secret, summed up"},
+    {"role": "assistant", "content": [{"type": "compaction", "content": "the secret, summed up"}]},
+]
+
+
+@pytest.mark.parametrize("summary", COMPACTIONS)
+@pytest.mark.parametrize("saves", [False, True])
+async def test_a_providers_summary_goes_with_a_message_that_it_covers(store, summary, saves):
+    async with store.turn("chat") as turn:
+        turn.history.extend(said("secret", "kept"))
+        if saves:
+            await turn.save()
+        turn.history.extend([summary, *said("later", "last")])
+    async with store.turn("chat") as turn:
+        await turn.forget([3])
+        assert await turn.history.messages() == [*said("secret", "kept"), summary, *said("last")]
+        await turn.forget([0])
+        assert await turn.history.messages() == said("kept", "last")
+    assert b"secret" not in b"".join(await exported(store))
+    assert [damage async for damage in store.check()] == []
+
+
+async def test_a_summary_goes_with_a_message_that_was_added_again_behind_it(store):
+    async with store.turn("chat") as turn:
+        turn.history.extend(said("dropped", "secret", "kept"))
+    for _ in range(2):
+        async with store.turn("chat") as turn:
+            again = await turn.history.messages(last=2)
+            await turn.history.clear()
+            turn.history.extend([COMPACTIONS[0], *again])
+    async with store.turn("chat") as turn:
+        await turn.forget()
+        assert await turn.history.messages() == [COMPACTIONS[0], *said("secret", "kept")]
+        await turn.forget([1])
+    assert await (await store.read("chat")).history.messages() == said("kept")
+    assert b"secret" not in b"".join(await exported(store))

@@ -65,6 +65,8 @@ class Plan(NamedTuple):
     merged: Sequence[str] = ()
     memos: MemoChanges = {}  # noqa: RUF012 (never changed)
     dates: Dates | None = None
+    unheld_user: Address | None = None
+    """A scope that the turn has used, of a user who can be erased while it runs."""
 
 
 class Unmerged(NamedTuple):
@@ -96,6 +98,7 @@ class Committer:
         self._lease, self._conversation = hold.lease, conversation
         self.views = {view.name: view for view in views}
         self._began = self.views[conversation].head if conversation else Head()
+        self._epochs = {view.name: view.head.epoch for view in views}
         self._forgotten: set[bytes] = set()
         """Those of the turn's own messages that it has forgotten."""
         self.authored: set[str] = set()
@@ -105,6 +108,9 @@ class Committer:
         """What `load` would give, if that takes no read. Any thread may ask."""
         view = self.views[address.document] if address.document in self._lease.names else None
         return view.cells(address.prefix) if view and view.has(address.prefix) else None
+
+    def meta(self) -> Cells:
+        return meta.cells(self.views[self._conversation or b""].head.meta)
 
     async def load(self, address: Address, *, fresh: bool = False) -> Cells:
         """`fresh` also reads a held user again, whom turns that hold nothing can change."""
@@ -185,12 +191,18 @@ class Committer:
             if chunks is None or not meta.is_same_version(chunks.stamp, view.stamp):
                 raise lease_lost(view.name)
         tries, reload = 0, not plan.is_certain
+        if user := plan.unheld_user:
+            scopes = (*scopes, user)
+        if plan.meta is not None and not plan.is_certain:
+            await self._require_conversation()
+            plan = plan._replace(is_certain=plan.meta.differs_from(self.meta()))
         for address in scopes:
             reload = reload or not self.views[address.document].has(address.prefix)
         while True:
             if reload:
                 await self._reload(scopes)
             try:
+                self._require_user(user)
                 stored = self._merged(plan)
             except ConflictError:
                 if reload:
@@ -218,14 +230,22 @@ class Committer:
                 if plan.edits
                 else []
             )
-            if await self._send(drafts, work, stamp, release=plan.final):
+            if await self._send(drafts, work, stamp, user, release=plan.final):
                 return stored
+            if user:
+                await self._start_merging([user.document])
             if tries:
                 for drafted in work:
                     await self._agendas.refused(lease.namespace, drafted)
                 await asyncio.sleep(random.uniform(0, min(0.001 * tries, 0.02)))
                 await self._require_conversation()
             tries, reload = tries + 1, True
+
+    def _require_user(self, user: Address | None) -> None:
+        if user and self._epochs[name := user.document] not in (b"", self.views[name].head.epoch):
+            raise ConflictError(
+                f"{describe(name)} was erased after their state was read here. Nothing was applied."
+            )
 
     def _merged(self, plan: Plan) -> Stored | Unmerged:
         stored, due = {}, {}
@@ -291,13 +311,21 @@ class Committer:
         )
 
     async def _send(
-        self, drafts: Mapping[bytes, Draft], work: Sequence[Drafted], stamp: bytes, *, release: bool
+        self,
+        drafts: Mapping[bytes, Draft],
+        work: Sequence[Drafted],
+        stamp: bytes,
+        user: Address | None,
+        *,
+        release: bool,
     ) -> bool:
         """False if a document has changed since its view."""
         database, lease = self._database, self._lease
         writes = list(map(Draft.write, drafts.values()))
         if work:
             writes += [drafted.write for drafted in work]
+        if user and user.document not in drafts and self._epochs[user.document]:
+            writes.append(self.views[user.document].unchanged())
         if release:
             await self._leases.hand_over(self._hold)
         # A user's or a shared document outlives the conversation, and sorts after it.
@@ -311,6 +339,7 @@ class Committer:
             for name, draft in drafts.items():
                 self.views[name] = view = draft.committed()
                 database.cache.put(lease.namespace, view)
+                self._epochs[name] = view.head.epoch
             for drafted in work:
                 self._agendas.written(lease.namespace, drafted)
             if release:

@@ -8,7 +8,7 @@ from turnstate.engine.connector import Connector
 from turnstate.engine.credits import credits_for
 from turnstate.engine.database import Database
 from turnstate.errors import TurnstateError
-from turnstate.format import chunks, layout
+from turnstate.format import chunks, forgetting, layout
 from turnstate.format.ranges import Range
 from turnstate.format.view import View
 from turnstate.history.timeline import Credit
@@ -56,6 +56,12 @@ class StoredHistory:
             return await job.wait()
 
         return await credits_for(self._view, numbers, read)
+
+    async def with_summaries(self, positions: Sequence[int]) -> list[int]:
+        """These positions, and those of the messages that sum up one of them."""
+        spans = [layout.kind_span(layout.COMMIT)]
+        job = self._connector.submit(lambda engine: self._cells(engine.database, spans))
+        return forgetting.with_summaries(self._view, await job.wait(), positions)
 
     async def _cells(self, database: Database, spans: Sequence[Span]) -> Mapping[bytes, bytes]:
         view = self._view

@@ -3,6 +3,7 @@
 A forgotten message leaves a marker in its chunk, so that each commit still has all its numbers.
 """
 
+from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 
@@ -33,6 +34,26 @@ def overwritten(
                     lost[number], chunk[number - first] = chunk[number - first], MARKER
                     rewritten[first] = chunk
     return rewritten, lost
+
+
+def with_summaries(view: View, cells: Mapping[bytes, bytes], positions: Sequence[int]) -> list[int]:
+    """Adds the positions of what was made from these messages. `cells` has all the commits."""
+    commits = (view.envelope.commit(cells, n) for n in range(1, view.head.version + 1))
+    made = [(commit.start, byline) for commit in commits for byline in commit.bylines]
+    chosen = set(map(view.gaps.number, positions))
+    for start, byline in reversed(made):  # a summary knows a repeat by the number that it had
+        if byline.has_source and not byline.is_summary and start + byline.offset in chosen:
+            chosen.add(byline.first)
+    numbers, going = sorted(chosen), set(positions)
+    for start, (offset, first, stop, is_summary, *_) in made:
+        number = start + offset
+        if is_summary and stop == start:  # of all so far, so of its own commit's earlier ones too
+            stop = number
+        if number not in chosen and bisect_left(numbers, first) < bisect_left(numbers, stop):
+            insort(numbers, number)
+            if not view.gaps.within(number, number + 1):
+                going.add(number - view.gaps.below(number))
+    return sorted(going)
 
 
 class Forgetting:

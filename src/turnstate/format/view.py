@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from turnstate.backends.contract import Document
+from turnstate.backends.contract import Document, Write
 from turnstate.format import kinds, layout
 from turnstate.format.cells import NO_CELLS, Cells, Changes, patched
 from turnstate.format.chunks import ENTRY_BYTES, KnownMessages
@@ -58,6 +58,10 @@ class View:
         view.stamp, view.updated = document.stamp, document.updated
         view.head = self.envelope.head(document.head)
         return view
+
+    def unchanged(self) -> Write:
+        """For a user: it changes nothing, but fails its commit if this view is out of date."""
+        return Write(self.name, self.stamp, self.stamp, self.envelope.pack(b"", self.head))
 
     def learn(self, document: Document, prefixes: Iterable[bytes]) -> None:
         """Take these whole scopes from a document that was read with their spans."""

@@ -165,8 +165,8 @@ class Transaction:
     def open_meta(self) -> Address:
         """It is a scope to the turn, and goes to the head with the commit."""
         if self._meta is None:
-            address = Address("conversation", None, name := self._name or b"", b"")
-            self._loaded.setdefault(address, meta.cells(self._committer.views[name].head.meta))
+            address = Address("conversation", None, self._name or b"", b"")
+            self._loaded.setdefault(address, self._committer.meta())
             self._meta = address
         return self._meta
 
@@ -257,6 +257,9 @@ class Transaction:
         self.require_whole_turn("forget()")
         await self.save()
         if self.version:
+            if positions:
+                stored, _ = self._history(self._committer.views[self._name or b""])
+                positions = await stored.with_summaries(positions)
             # With the id, as a save has it: a redelivery would take these positions for others.
             plan = Plan({}, None, self.user, self.turn_id, forgotten=positions)
             await self._save(lambda: plan._replace(result=self._saved_result))
@@ -311,12 +314,14 @@ class Transaction:
             return self._plan(final=False) is not None
 
     def _plan(self, *, final: bool) -> Plan | None:
-        deltas, is_certain = {}, final and self.turn_id is not None
+        deltas, is_certain, unheld_user = {}, final and self.turn_id is not None, None
         for address, layer in list(self._root.layers.items()):
+            if address.per == "user" and address.document not in self.hold.lease.names:
+                unheld_user = address
             delta = layer.delta()
             if delta.differs_from(delta.base):
                 deltas[address], is_certain = delta, True
-            elif delta.changes and address.document != self._name:
+            elif delta.changes and (address.document != self._name or address == self._meta):
                 deltas[address] = delta  # it set what it saw, but others may have changed that
         history = self._root.timeline.delta()
         forgotten = () if self.forgets and self.version else None
@@ -348,6 +353,7 @@ class Transaction:
             orders=len(self._root.orders),
             memos=memos,
             dates=self.dates,
+            unheld_user=unheld_user,
         )
 
     def _result(self) -> bytes | None:

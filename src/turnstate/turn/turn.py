@@ -263,7 +263,7 @@ class Turn(BaseTurn[UserT]):
 
     async def forget(self, positions: Iterable[int] = ()) -> None:
         """Save, then remove for good the messages at these positions, those that were popped or
-        cleared, the results that repeat them, and the conversation's earlier versions."""
+        cleared, their summaries, the results that repeat them, and all earlier versions."""
         chosen = sorted(set(map(operator.index, positions)))
         if chosen and not 0 <= chosen[0] <= chosen[-1] < len(self.history):
             raise IndexError(f"The history has {len(self.history)} messages, numbered from 0.")
