@@ -170,7 +170,7 @@ async def test_a_copy_that_races_an_erasure_keeps_none_of_the_words(store, monke
         copying = asyncio.create_task(store.copy("group", "zz copy"))
         await reached.wait()
         erasing = asyncio.create_task(store.erase_user("ann"))
-        while await texts(store, "group") != ["hello"]:
+        while len((await store.read("group")).history) > 1:
             await asyncio.sleep(0.01)
         if write == 1:
             await erasing
