@@ -6,7 +6,8 @@ exists. Namespaces, names and tags are 1 to 1,100 arbitrary bytes, cell keys 1 t
 value can be empty or a little over 64 MiB. Times are microseconds since 1970.
 
 A document is *expired* when its `expires` has passed by the database's clock and no live lease is
-on its name. An expired document is absent for every reader.
+on its name. An expired document is absent for every reader, but keeps its stamp until `begin` or
+`sweep` deletes it. Leases go by the database's clock too.
 """
 
 import asyncio
@@ -34,7 +35,11 @@ DEAD_LEASE_SECONDS = 86_400
 
 
 class Disconnected(StorageError):
-    """The database did not answer. The store tries again; any other `StorageError` is final."""
+    """The database did not answer. The store tries again; any other `StorageError` is final.
+
+    Pass `maybe_applied=False` if the request surely never left. Never repeat a commit in the
+    backend: the store finds out what became of it.
+    """
 
     def __init__(self, message: str, *, maybe_applied: bool = True) -> None:
         super().__init__(message)
@@ -197,7 +202,8 @@ class Backend(ABC):
     async def namespaces(self) -> Collection[bytes] | None:
         """Each namespace that has a document, in any order; `None` if the backend cannot tell.
 
-        It may name some that have none. It need not be atomic.
+        It may name some that have none. It need not be atomic. Only `store.namespaces()`
+        needs it, and raises without it.
         """
         return None
 
@@ -209,6 +215,7 @@ class Backend(ABC):
 
         They should if another backend has rung since the last call ended, or may have, as
         before the first call or during a reconnection. Unlike the others it can be cancelled.
+        `turnstate.backends.rings` keeps the rings that come between two calls.
         """
         await asyncio.sleep(min(seconds, POLL_SECONDS))
         return True

@@ -1,4 +1,10 @@
-"""Values to bytes and back, with their types. docs/values.md fixes the format for ever."""
+"""Values to bytes and back, with their types. The format is fixed for ever.
+
+A value is MessagePack in its shortest form, with 64-bit floats. Strings are UTF-8, where a lone
+surrogate takes the three bytes that its code point would. A tuple, set or frozenset is an array
+that starts with a marker: extension 1, 2 or 3, with the byte 0 as its data. A set's members are in
+the order of their bytes. A typed key past version 1 puts `c1` and that number, in 4 bytes, first.
+"""
 
 from collections.abc import Sequence
 from functools import partial

@@ -3,6 +3,9 @@
 An entry is the key of a value, or stands for a whole scope. It maps to the receipt of the last
 commit that changed it, so two heads differ in just the entries that changed between them, even if
 the database has lost one of them in a failover. The open page is in the head; full ones are cells.
+
+In a scope of over 8 keys or 4 KiB, a deleted key's name therefore stays in the journal for a
+while. Erasure, `forget` and `delete_scopes` empty it.
 """
 
 from collections.abc import Collection, Mapping

@@ -1,4 +1,9 @@
-"""Keys, and AES-256-GCM under a fresh subkey for each record. See docs/encryption.md."""
+"""Keys, and AES-256-GCM under a fresh subkey for each record. See docs/encryption.md.
+
+A record is the key's id (4 bytes), a random salt (12), a random nonce (12), the ciphertext and a
+tag (16). The id is HKDF-Expand with SHA-256 and the info "turnstate key id"; the subkey's info is
+"turnstate record " and the salt. The tag also covers the flags, namespace, document and cell key.
+"""
 
 import base64
 import os

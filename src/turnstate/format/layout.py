@@ -1,4 +1,41 @@
-"""The names of documents, and the keys of their cells. See docs/format.md."""
+"""The names of documents, and the keys of their cells. docs/format.md has the overview.
+
+Numbers in keys are 8 bytes, big-endian. A digest is BLAKE2b of 16 bytes. A label is a scope's name
+after its length in 2 bytes. Capitalised payloads are the arrays of `records` and `item`.
+
+    A key                   a main scope's encoded value
+    B name                  a note on the history: its summary, where windows start, or under
+                            "derived/" a count of messages and what an adapter made of them
+    Cremoved, Cerased       ranges of message numbers that are not in the history
+    s label key             a further scope's value; for the key FE, how many keys it has, if any
+    t digest(user) label key    the same for a member scope
+    m end                   up to 32 encoded messages of one commit, or about 64 KiB
+    c version               Commit
+    u version%100 (1 byte)  [version, {cell key: what it held before, or nil}]
+    i digest(user, id)      [version, finished]
+    j page                  [page id, entries]: a full page of the journal
+    n key                   the value {text, time, conversation, meta, expires}, less any None
+    x first                 the index of 256 messages: [scheme, stop, authors, passages, postings,
+                            metas]. One of another scheme is made anew
+    y first, o key          their vectors, or a note's: [embedder, [[message number or 0, passage,
+                            a signed byte a dimension]]]
+
+`x`, `y` and `o` are made by whoever searches, and are neither copied nor exported. `Cremoved` is
+versioned like state; at 16 ranges it moves to "Cremoved " + version, so that a pop rewrites little.
+`Cerased` applies to every version, and is there, even with no range, once any user was erased.
+
+An agenda is tagged with each user whom its items name. It is written without a lease, by its stamp,
+and deleted when it is empty. `end` in its head counts the accepted items.
+
+    D number                a queued Item, with a payload of up to 1 KiB
+    E due number            a timer, or a question with a timeout
+    F expires number        a shelved item: parked work, a question without a timeout, an
+                            unfinished turn, or the id of a withdrawn message
+    G identity              the key of that item's cell
+    H digest(key) digest(user)  the same, for the timer or question that has that key
+    I identity              a longer payload, as a Body
+    J identity n (4 bytes)  StepRecord
+"""
 
 import struct
 from hashlib import blake2b
@@ -15,7 +52,8 @@ INBOX, OUTBOX = AGENDAS = b"w", b"o"
 # The whole name of the document that marks a namespace as encrypted.
 KEY_CHECK = b"k"
 
-# The `expires`, long past, of a conversation that a copy or a restore has yet to finish.
+# The `expires`, long past, of a conversation that a copy or a restore has yet to finish. Its
+# head is empty, readers take it for absent, and it is swept if its writer dies.
 STAGED = 1
 
 # An `updated` from here up is no time: it says when a conversation's pending work is due.

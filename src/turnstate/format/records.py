@@ -36,6 +36,10 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def new_stamp() -> bytes:
+    """Each write has one, but for `reencrypt` and an index's, which change no meaning.
+
+    `annotate` writes without the lease, and keeps the first 4 bytes so that a holder may go on.
+    """
     return os.urandom(8)
 
 

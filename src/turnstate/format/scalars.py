@@ -1,4 +1,16 @@
-"""Scalars that MessagePack lacks, as extension types. docs/values.md fixes the bytes for ever."""
+"""Scalars that MessagePack lacks, as extension types. The bytes are fixed for ever, big-endian.
+
+4   int outside -2**63 to 2**64 - 1: two's complement, in bit_length() // 8 + 1 bytes
+5   Decimal: its scientific string, in ASCII, with a capital E
+6   UUID: 16 bytes
+7   date: year (2 bytes), month, day
+8   time: hour, minute, second, microsecond (4 bytes), fold, zone
+9   datetime: its date, then its time
+10  timedelta: days (4 bytes, signed), seconds (4), microseconds (4)
+
+A zone is nothing if naive; `O` and the offset in microseconds (8 bytes, signed); `N`, the offset
+and its name in UTF-8; or `Z` and a ZoneInfo's key.
+"""
 
 import re
 from collections.abc import Callable

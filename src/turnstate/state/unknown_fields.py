@@ -1,7 +1,9 @@
 """Carry stored fields that a class does not know from the loaded value to the one written back.
 
 They follow the object that they were loaded with. An object made since inherits them only from
-the one that it clearly stands for; where that is a guess, the write is refused.
+the one that it clearly stands for; where that is a guess, the write is refused. It is a guess for
+an item at the same index with some of the same text (or neither has any), and for one at another
+index with all the same text.
 """
 
 from collections import defaultdict, deque
