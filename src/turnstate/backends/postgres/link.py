@@ -1,4 +1,8 @@
-"""One connection, on which a statement is one round trip, also behind a pooler."""
+"""One connection, on which a statement is one round trip, also behind a pooler.
+
+A direct connection gets its settings once. Behind a pooler each transaction sets them for itself,
+so that no other client inherits them.
+"""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,4 +1,17 @@
-"""How namespaces, headers and writes are spelled for the scripts."""
+"""How namespaces, headers and writes are spelled for the scripts.
+
+`turnstate:format` holds the format's number, which the first connection that may write raises.
+`turnstate:rewrite` says whether a rewrite of the append-only file is owed. The other keys start
+with their shard, and <space> is the namespace with its length, as in `7:default:`.
+
+    cells:<space><document>     hash: the document's header and cells
+    order:<space><document>     sorted set: its cells' keys
+    tags:<space><document>      set: its tags
+    names:<space><tag>          sorted set: documents by name; without a tag, all of them
+    recent:<space><tag>         sorted set: the same, by last commit
+    leases                      hash: who holds each document, and who waits for it
+    expiring                    sorted set: documents by expiry
+"""
 
 import struct
 import zlib
