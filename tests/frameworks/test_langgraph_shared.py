@@ -1,5 +1,7 @@
 """A thread that users share: whose run a redelivery is, and whose words are whose."""
 
+import asyncio
+import json
 import operator
 import random
 from contextlib import nullcontext, suppress
@@ -338,3 +340,94 @@ async def test_what_two_users_both_said_stays_for_the_one_who_is_left(file_store
     values = (await graph.aget_state(CHAT)).values
     assert (values["value"], values["steps"]) == ("green tea", ["the same", 7])
     assert texts(values) == ["yes", "re yes"]
+
+
+def through_json(value):
+    return json.loads(json.dumps(value))
+
+
+def by_id(old, new):
+    merged = {item["id"]: item for item in old}
+    merged |= {item["id"]: merged.get(item["id"], {}) | item for item in new}
+    return through_json([*merged.values()])
+
+
+class Copies(TypedDict, total=False):
+    text: str
+    last_two: Annotated[list, lambda old, new: through_json(old + new)[-2:]]
+    merged: Annotated[dict, lambda old, new: through_json(old | new)]
+    edited: Annotated[list, by_id]
+    by_node: list
+
+
+@pytest.mark.parametrize("how", ["async", "blocking", "exit"])
+async def test_words_stay_their_authors_through_a_reducer_or_node_that_copies(file_store, how):
+    def note(state):
+        text = state["text"]
+        user = text.split()[0]
+        change = {"last_two": [text], "merged": {user: text, "kind": "order"}}
+        if how != "exit":  # which hides the writes, so only what grows is known
+            change["merged"]["last"] = user[0]
+            change["edited"] = [{"id": 1, user: text}]
+        return change | {"by_node": [*through_json(state.get("by_node", [])), text]}
+
+    graph = chain(Checkpointer(file_store), note, state=Copies)
+    for text in "cy said", "ann secret", "bob said":
+        given, user = {"text": text}, text.split()[0]
+        async with file_store.turn("chat", user=user):
+            if how == "blocking":
+                await asyncio.to_thread(graph.invoke, given, CHAT)
+            else:
+                await graph.ainvoke(given, CHAT, durability=how)
+    await file_store.erase_user("ann")
+    assert b"secret" not in b"".join([line async for line in file_store.export()])
+    values = (await graph.aget_state(CHAT)).values
+    assert (values["last_two"], values["by_node"]) == (["bob said"], ["cy said", "bob said"])
+    left = {"cy": "cy said", "bob": "bob said"}
+    assert values["merged"] == left | {"kind": "order"} | ({} if how == "exit" else {"last": "b"})
+    assert values["edited"] == ([] if how == "exit" else [left | {"id": 1}])
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+async def test_a_failed_run_starts_again_in_a_subgraph_that_keeps_its_own_state(
+    file_store, durability
+):
+    failing = ["tea", "piano", "tea"]
+
+    async def flaky(state):
+        if state["messages"][-1].content in failing[:1]:
+            raise ConnectionError(failing.pop(0))
+        return reply(state)
+
+    graph = chain(Checkpointer(file_store), chain(True, lambda _: None, flaky))
+
+    async def handle(user, text):
+        async with file_store.turn("chat", user=user, id=1, resume=True) as turn:
+            given = None if turn.resumed else say(text)
+            return texts(await graph.ainvoke(given, CHAT, durability=durability))
+
+    for user, text in ("ann", "tea"), ("bob", "piano"), ("ann", "tea"):
+        with pytest.raises(ConnectionError):
+            await handle(user, text)
+    await handle("cy", "hi")
+    assert (await handle("bob", "piano"))[-1] == "re piano"
+    assert await handle("ann", "tea") == ["hi", "re hi", "piano", "re piano", "tea", "re tea"]
+
+
+@pytest.mark.parametrize("wrapped", [True, False], ids=["in a turn", "with no turn"])
+async def test_pruning_keeps_only_the_held_part_of_a_value_and_as_its_authors(
+    file_store, tmp_path, wrapped
+):
+    def drop(state):
+        return {"value": {"items": state["value"]["items"][1:]}}
+
+    saver, value = Checkpointer(file_store), {"items": ["dropped", "of ann"], "dropped too": 1}
+    for user, node, given in ("ann", lambda _: None, {"value": value}), ("bob", drop, {}):
+        async with file_store.turn("chat", user=user):
+            await (graph := chain(saver, node)).ainvoke(given, CHAT)
+    async with file_store.turn("chat", user="bob") if wrapped else nullcontext():
+        await saver.aprune(["chat"])
+    assert b"dropped" not in b"".join(await stored(file_store, tmp_path))
+    assert (await graph.aget_state(CHAT)).values["value"] == {"items": ["of ann"]}
+    await file_store.erase_user("ann")
+    assert b"of ann" not in b"".join(await stored(file_store, tmp_path))

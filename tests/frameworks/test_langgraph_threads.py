@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from langchain_core.documents import Document
+from langgraph.checkpoint.conformance.test_utils import generate_checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
@@ -126,3 +127,19 @@ async def test_listing_goes_on_past_a_thread_that_is_deleted_meanwhile(
             await saver.adelete_thread(listed[0])
     assert sorted(map(listed.count, "abc"))[1:] == [15, 15]
     assert listed.count(listed[0]) < 15
+
+
+@pytest.mark.parametrize("how", ["saver", "store"])
+def test_a_config_from_before_a_deletion_stores_nothing_but_a_backup_is_put_back(file_store, how):
+    graph = chain(saver := Checkpointer(file_store))
+    before = graph.invoke(say("one"), CHAT)
+    backup = [*saver.list(CHAT)]
+    (saver.delete_thread if how == "saver" else file_store.sync.delete)("chat")
+    config = backup[0].config
+    for _ in range(2):
+        config = saver.put(config, generate_checkpoint(channel_values=before), {}, {})
+        saver.put_writes(config, [("value", "late")], "task")
+    assert [*file_store.sync.conversations()] == []
+    for each in backup:
+        saver.put(each.parent_config or CHAT, each.checkpoint, each.metadata, {})
+    assert graph.get_state(CHAT).values == before

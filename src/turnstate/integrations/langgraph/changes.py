@@ -1,4 +1,4 @@
-"""`changed`: makes the change between two states of a graph on a third, without its reducers."""
+"""Makes the change between two states of a graph on a third, without its reducers."""
 
 from collections import Counter
 from typing import Any
@@ -8,6 +8,15 @@ from langchain_core.messages import BaseMessage
 from turnstate.integrations.langgraph.objects import Objects
 from turnstate.integrations.langgraph.outlines import NO_CHANCE
 from turnstate.integrations.langgraph.values import GONE
+
+
+def changed_state(*states: dict[str, Any], objects: Objects, adding: bool) -> dict[str, Any]:
+    """Each channel by itself."""
+    values = {}
+    for name in {name: None for state in states for name in state}:
+        old, new, onto = (state.get(name, GONE) for state in states)
+        values[name] = changed(old, new, onto, objects, adding=adding)
+    return {name: value for name, value in values.items() if value is not GONE}
 
 
 def changed(old: Any, new: Any, onto: Any, objects: Objects, *, adding: bool) -> Any:

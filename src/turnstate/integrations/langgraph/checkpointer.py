@@ -2,11 +2,17 @@
 
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Callable,
+    Coroutine,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import asynccontextmanager, suppress
-from functools import partial
-from typing import Any, cast
-from weakref import WeakSet
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -21,7 +27,8 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from turnstate import Store, Turn, VersionUnavailable
+from turnstate import Store, VersionUnavailable
+from turnstate.engine.jobs import is_blocking
 from turnstate.integrations.joining import (
     again_if_deleted,
     reading,
@@ -30,14 +37,27 @@ from turnstate.integrations.joining import (
     writing,
 )
 from turnstate.integrations.langgraph import pruning, restart
-from turnstate.integrations.langgraph.log import Entry, Log, View
+from turnstate.integrations.langgraph.deletions import Deletions
+from turnstate.integrations.langgraph.log import ROOT, Entry, Log, View
 from turnstate.integrations.langgraph.objects import Objects, with_their_parts
 from turnstate.integrations.langgraph.runs import Run, rejoin
 from turnstate.integrations.langgraph.saves import Saves
-from turnstate.integrations.langgraph.thread import ROOT, Thread
+from turnstate.integrations.langgraph.thread import Thread
 from turnstate.sync import block, iterate
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
 _OVERTAKEN_SECONDS = 0.5
+
+
+def _blocking(
+    twin: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[Any, P], T]:
+    def call(self: Any, /, *arguments: P.args, **options: P.kwargs) -> Any:
+        return block(getattr(self, twin.__name__)(*arguments, **options))  # a subclass's, if any
+
+    return call
 
 
 class Checkpointer(BaseCheckpointSaver[Any]):
@@ -49,48 +69,40 @@ class Checkpointer(BaseCheckpointSaver[Any]):
 
     def __init__(self, store: Store, *, types: Iterable[type] = ()) -> None:
         self._store = require_store(store)
-        self._saves = Saves()
+        self._saves, self._deletions = Saves(), Deletions()
         allowed = [*types]
         if not all(isinstance(cls, type) for cls in allowed):
             raise TypeError("types takes classes, such as types=[Cart].")
         self._classes = with_their_parts(allowed)
-        self._runs: WeakSet[Run] = WeakSet()
         super().__init__(serde=JsonPlusSerializer(allowed_msgpack_modules=self._classes.values()))
 
     def get_next_version(self, current: Any, channel: None = None) -> Any:
-        """A thread that was copied from another saver may count in text."""
-        if isinstance(current, str):
-            return f"{int(current.partition('.')[0]) + 1:032}.0"
-        return (current or 0) + 1
+        return restart.next_version(current)
 
     async def _open(self, view: View, run: Run | None = None) -> Thread:
-        objects = Objects(self.serde, self._classes)
-        return await Thread.of(view, objects, None if run is None else run.outlines)
-
-    def _run_alone(self, config: RunnableConfig) -> Run | None:
-        """The run that makes this call, unless it has a turn on its thread."""
-        return None if self._store.current(_place(config)[0]) else Run.of(config, self._store)
+        root = await view.scope(ROOT, per="conversation")
+        return Thread(view, root, Objects(self.serde, self._classes), run.outlines if run else None)
 
     @again_if_deleted
     async def _thread(self, thread_id: str, run: Run | None = None) -> Thread:
         return await self._open(await reading(self._store, thread_id), run)
 
     @asynccontextmanager
-    async def _writing(self, config: RunnableConfig) -> AsyncIterator[Thread | None]:
-        """`None` if the thread was deleted under a run with no turn, which then stores no more."""
-        store, thread_id = self._store, _place(config)[0]
+    async def _writing(
+        self, config: RunnableConfig, new_id: str | None = None
+    ) -> AsyncIterator[tuple[Thread, Log] | None]:
+        """`None` if the call goes on from a thread that has been deleted, which stays so."""
+        store, (thread_id, namespace) = self._store, _place(config)
         user = speaker(store, thread_id, config["configurable"].get("user_id") or None)
-        run = self._run_alone(config)
+        run = Run.of(config, store)
         async with writing(store, thread_id, user=user, durable=True) as turn:
             thread = await self._open(turn, run)
-            is_gone = run and (run.is_deleted or run.born not in (None, thread.root.get("born")))
-            yield None if is_gone else thread
-            if run and not is_gone:
-                run.born = thread.root["born"]
+            with self._deletions.guard(thread, run, get_checkpoint_id(config), new_id) as is_stale:
+                yield None if is_stale else (thread, await thread.log(namespace))
 
     async def _find(self, config: RunnableConfig) -> tuple[Thread, Log, Entry | None]:
         thread_id, namespace = _place(config)
-        thread = await self._thread(thread_id, self._run_alone(config))
+        thread = await self._thread(thread_id, Run.of(config, self._store))
         log, wanted = await thread.log(namespace), get_checkpoint_id(config)
         return thread, log, await (log.find(wanted) if wanted else log.latest())
 
@@ -108,51 +120,36 @@ class Checkpointer(BaseCheckpointSaver[Any]):
 
     @again_if_deleted
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        namespace, run = _place(config)[1], Run.begin(config, self._store)
+        run = Run.begin(config, self._store)
         thread, log, entry = await self._find(config)
         if run is not None:
-            run.born = run.born or thread.root.get("born")
-            self._runs.add(run)
+            run.outlines = thread.outlines
+            self._deletions.watch(run, thread)
         if entry is None:
-            thread.outlines.has_lent |= not namespace  # there is nothing to carry on
+            if not log.namespace:
+                thread.outlines.states[""] = {}
             return None
-        if run and thread.turn_key and not (namespace or get_checkpoint_id(config)):
-            entry = await self._start_of_run(thread, log, entry)
-        return await _as_tuple(thread, namespace, log, entry)
+        if run and thread.turn_key and not (log.namespace or get_checkpoint_id(config)):
+            entry = await restart.start_of_run(self._store, thread, log, entry)
+        if log.namespace and "undone" in entry.record:  # nothing of it is left to resume
+            config["configurable"].pop("__pregel_resuming", None)
+        return await self._as_tuple(thread, log, entry)
 
-    async def _start_of_run(self, thread: Thread, log: Log, latest: Entry) -> Entry:
-        """A failed turn goes on with its own run, and any other is spared its open tool calls."""
-        turn, key = cast(Turn[Any], thread.view), thread.turn_key
-
-        def is_own(entry: Entry) -> bool:
-            return any(record.get("turn") == key for record in (entry.record, *entry.writes))
-
-        if turn.resumed:
-            again = partial(restart.restart, thread, log, self.get_next_version)
-            ids = None if await again(is_own) else await self._checkpoints_of(turn)
-            if ids is not None and not await again(lambda entry: entry.id in ids):
-                raise restart.refused("its checkpoints have been removed")
-            return cast(Entry, await log.latest())
-        safe = latest if is_own(latest) else await restart.before_open_calls(thread, log, latest)
-        if safe is latest:
-            return latest
-        if any(channel == "__error__" for _, channel, _ in latest.pending()):
-            return safe
-        async for version in self._store.log(turn.conversation_id or ""):
-            if any(change.scope == ROOT for change in version.changes):
-                return latest if version.finished else safe
-        return latest
-
-    async def _checkpoints_of(self, turn: Turn[Any]) -> set[str] | None:
-        """For records that do not name their turn, the log does. `None` if it ran no graph, or was
-        the last to."""
-        overtaken = False
-        async for version in self._store.log(turn.conversation_id or ""):
-            records = [c.after for c in version.changes if c.scope == ROOT and c.key.isdigit()]
-            if records and (version.user, version.turn_id) == (turn.user_id, turn.id):
-                return {r["id"] for r in records if type(r) is dict} if overtaken else None
-            overtaken = overtaken or bool(records)
-        return None
+    async def _as_tuple(
+        self, thread: Thread, log: Log, entry: Entry, *, lend: bool = True
+    ) -> CheckpointTuple:
+        record, place = entry.record, (thread.view.conversation_id, log.namespace)
+        self._deletions.saw(thread, entry.id)
+        writes = await thread.writes(entry.pending(), lend=lend)
+        values = await thread.state(log, entry, lend=lend)
+        checkpoint = thread.codec.unpack(record["checkpoint"])
+        return CheckpointTuple(
+            _config(*place, entry.id),
+            cast(Checkpoint, checkpoint | {"id": entry.id, "channel_values": values}),
+            cast(CheckpointMetadata, await thread.metadata(entry)),
+            record["parent"] and _config(*place, record["parent"]),
+            writes,
+        )
 
     async def alist(
         self,
@@ -178,7 +175,7 @@ class Checkpointer(BaseCheckpointSaver[Any]):
                             if limit is not None and limit <= 0:
                                 return
                             if entry.id not in seen and await _has(thread, entry, filter):
-                                found = await _as_tuple(thread, namespace, log, entry, lend=False)
+                                found = await self._as_tuple(thread, log, entry, lend=False)
                                 seen.add(entry.id)
                                 limit = limit and limit - 1
                                 yield found
@@ -207,10 +204,11 @@ class Checkpointer(BaseCheckpointSaver[Any]):
         thread_id, namespace = _place(config)
         metadata = get_checkpoint_metadata(config, metadata)
         with self._saves.of_checkpoint(thread_id):
-            async with self._writing(config) as thread:
-                if thread is not None:
-                    place = namespace, get_checkpoint_id(config)
-                    await thread.put_checkpoint(*place, checkpoint, metadata, new_versions)
+            async with self._writing(config, checkpoint["id"]) as found:
+                if found is None:
+                    return config
+                (thread, log), parent = found, get_checkpoint_id(config)
+                await thread.put_checkpoint(log, parent, checkpoint, metadata, new_versions)
         return _config(thread_id, namespace, checkpoint["id"])
 
     async def aput_writes(
@@ -220,32 +218,20 @@ class Checkpointer(BaseCheckpointSaver[Any]):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        await self._put_writes(config, writes, task_id, task_path, on_a_loop=True)
-
-    async def _put_writes(
-        self,
-        config: RunnableConfig,
-        writes: Sequence[tuple[str, Any]],
-        task_id: str,
-        task_path: str,
-        *,
-        on_a_loop: bool,
-    ) -> None:
-        thread_id, namespace = _place(config)
-        checkpoint_id = config["configurable"]["checkpoint_id"]
+        thread_id, checkpoint_id = _place(config)[0], config["configurable"]["checkpoint_id"]
         with rejoin(config):
-            joined = self._store.current(thread_id) is not None
-            async with self._writing(config) as thread:
-                if thread is not None:
-                    await thread.put_writes(namespace, checkpoint_id, task_id, task_path, writes)
-                if on_a_loop and joined:
+            joined = not is_blocking() and self._store.current(thread_id) is not None
+            async with self._writing(config) as found:
+                if found:
+                    thread, log = found
+                    await thread.put_writes(log, checkpoint_id, task_id, task_path, writes)
+                if joined:
                     await self._saves.let_next_checkpoint_join(thread_id)
 
     async def adelete_thread(self, thread_id: str) -> None:
         """Delete the conversation. Inside a turn on it, delete what the graph has stored."""
         if self._store.current(thread_id, writing=True) is None:
-            for run in [*self._runs]:  # which may not have stored anything yet
-                run.is_deleted |= run.thread_id == thread_id
+            self._deletions.stop_runs(thread_id)
             await self._store.delete(thread_id)
         else:
             await self._prune(thread_id, lambda entries: [])
@@ -255,7 +241,7 @@ class Checkpointer(BaseCheckpointSaver[Any]):
         doomed = set(map(str, _several(run_ids, "run_ids")))
 
         def stays(entry: Entry) -> bool:
-            run = entry.record["metadata"].get("run_id")
+            run = entry.metadata.get("run_id")
             return run is None or str(run) not in doomed
 
         for thread_id in await self._thread_ids() if doomed else ():
@@ -278,34 +264,7 @@ class Checkpointer(BaseCheckpointSaver[Any]):
 
     async def _prune(self, thread_id: str, keep: pruning.Keep) -> None:
         async with writing(self._store, thread_id, words=False) as turn:
-            await pruning.prune(turn, await self._open(turn), keep)
-
-    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return block(self.aget_tuple(config))
-
-    def list(
-        self,
-        config: RunnableConfig | None,
-        *,
-        filter: dict[str, Any] | None = None,
-        before: RunnableConfig | None = None,
-        limit: int | None = None,
-    ) -> Iterator[CheckpointTuple]:
-        return iterate(self.alist(config, filter=filter, before=before, limit=limit))
-
-    def get_delta_channel_history(
-        self, *, config: RunnableConfig, channels: Sequence[str]
-    ) -> Mapping[str, DeltaChannelHistory]:
-        return block(self.aget_delta_channel_history(config=config, channels=channels))
-
-    def put(
-        self,
-        config: RunnableConfig,
-        checkpoint: Checkpoint,
-        metadata: CheckpointMetadata,
-        new_versions: ChannelVersions,
-    ) -> RunnableConfig:
-        return block(self.aput(config, checkpoint, metadata, new_versions))
+            await pruning.prune(self._store, turn, await self._open(turn), keep)
 
     def put_writes(
         self,
@@ -316,23 +275,24 @@ class Checkpointer(BaseCheckpointSaver[Any]):
     ) -> None:
         # A fast step's thread can overtake the one with its checkpoint, and its messages would
         # then come too early in the history. Nothing else depends on the order.
+        if (run := Run.of(config, self._store)) and run.outlines:  # before the next one is put
+            run.outlines.wrote(get_checkpoint_id(config), writes)
         deadline = time.monotonic() + _OVERTAKEN_SECONDS
         with rejoin(config):
             while not block(self._exists(config)) and time.monotonic() < deadline:
                 time.sleep(0.001)
-        block(self._put_writes(config, writes, task_id, task_path, on_a_loop=False))
+        block(self.aput_writes(config, writes, task_id, task_path))
 
-    def delete_thread(self, thread_id: str) -> None:
-        block(self.adelete_thread(thread_id))
+    def list(self, config: RunnableConfig | None, **options: Any) -> Iterator[CheckpointTuple]:
+        return iterate(self.alist(config, **options))
 
-    def delete_for_runs(self, run_ids: Sequence[str]) -> None:
-        block(self.adelete_for_runs(run_ids))
-
-    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        block(self.acopy_thread(source_thread_id, target_thread_id))
-
-    def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
-        block(self.aprune(thread_ids, strategy=strategy))
+    put = _blocking(aput)
+    get_tuple = _blocking(aget_tuple)
+    get_delta_channel_history = _blocking(aget_delta_channel_history)
+    delete_thread = _blocking(adelete_thread)
+    delete_for_runs = _blocking(adelete_for_runs)
+    copy_thread = _blocking(acopy_thread)
+    prune = _blocking(aprune)
 
 
 def _place(config: RunnableConfig) -> tuple[str, str]:
@@ -356,19 +316,3 @@ def _config(thread_id: str | None, namespace: str, checkpoint_id: str) -> Runnab
 async def _has(thread: Thread, entry: Entry, wanted: dict[str, Any] | None) -> bool:
     metadata = await thread.metadata(entry) if wanted else {}
     return all(metadata.get(key) == value for key, value in (wanted or {}).items())
-
-
-async def _as_tuple(
-    thread: Thread, namespace: str, log: Log, entry: Entry, *, lend: bool = True
-) -> CheckpointTuple:
-    record, thread_id = entry.record, thread.view.conversation_id
-    writes = await thread.writes(entry.pending(), lend=lend)
-    values = await thread.state(log, entry, lend=lend)
-    checkpoint = thread.codec.unpack(record["checkpoint"])
-    return CheckpointTuple(
-        _config(thread_id, namespace, entry.id),
-        cast(Checkpoint, checkpoint | {"id": entry.id, "channel_values": values}),
-        cast(CheckpointMetadata, await thread.metadata(entry)),
-        record["parent"] and _config(thread_id, namespace, record["parent"]),
-        writes,
-    )

@@ -8,6 +8,7 @@ import threading
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from dataclasses import dataclass, field
+from hashlib import blake2b
 from typing import Any, cast
 
 from langgraph.checkpoint.base import writes_sort_key
@@ -20,6 +21,9 @@ Record = dict[str, Any]
 """A checkpoint has "id" and "checkpoint". A task's writes have "id", "task", "path", "writes"."""
 
 View = Turn[Any] | Snapshot[Any]
+
+ROOT = "langgraph"
+"""The root namespace's scope. It also counts the "messages", and names the last "subgraph"."""
 
 _PAGE_RECORDS, _PAGE_BYTES = 96, 128 * 1024
 
@@ -34,6 +38,11 @@ class Entry:
     @property
     def id(self) -> str:
         return str(self.record["id"])
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """LangGraph's own. What an application adds is among its user's words."""
+        return cast(dict[str, Any], self.record["metadata"])
 
     def pending(self) -> list[tuple[str, str, Tree]]:
         """Each write's task, channel and value, in the order that LangGraph applies them."""
@@ -63,19 +72,25 @@ class Contents:
         return cls(dict(sorted(newest.items())), keys.get("pages", []))
 
 
+def scope_name(namespace: str) -> str:
+    digest = blake2b(namespace.encode(errors="surrogatepass"), digest_size=12)
+    return f"{ROOT}/{digest.hexdigest()}" if namespace else ROOT
+
+
+@dataclass
 class Log:
-    def __init__(
-        self, view: View, name: str, scope: TurnState, contents: Contents, lock: "threading.RLock"
-    ) -> None:
-        self.scope = scope
-        self._view, self._name, self._contents, self._lock = view, name, contents, lock
+    namespace: str
+    scope: TurnState
+    _view: View
+    _contents: Contents
+    _lock: "threading.RLock"
 
     def _now(self) -> tuple[list[Record], list[list[str]]]:
         with self._lock:
             return [*self._contents.newest.values()], self._contents.spans
 
     async def _page_scope(self, number: int) -> TurnState:
-        return await self._view.scope(f"{self._name}#{number}", per="conversation")
+        return await self._view.scope(f"{scope_name(self.namespace)}#{number}", per="conversation")
 
     async def _page(self, number: int) -> list[Record]:
         pages = self._contents.pages

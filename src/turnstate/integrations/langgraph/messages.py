@@ -5,9 +5,7 @@ positions shift: messages are erased with their user, and the application may ad
 """
 
 from collections.abc import Iterable
-from decimal import Decimal
-from functools import cache, reduce
-from operator import getitem
+from functools import cache
 from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
@@ -16,10 +14,6 @@ from turnstate import History
 from turnstate.integrations.langgraph.values import GONE, MESSAGE_CLASSES, Codec
 
 _NEAR = 32  # reading this many that are not wanted costs less than another read
-_NUMERIC, _NESTED = frozenset({bool, int, float, Decimal}), frozenset({dict, list, tuple})
-
-_Numeral = tuple[tuple[Any, ...], type]
-"""The way to a number in a message's data, and its type."""
 
 
 class _Stored(NamedTuple):
@@ -28,30 +22,16 @@ class _Stored(NamedTuple):
     data: dict[str, Any]
     fields: dict[str, Any]
     """`data` with the defaults, to compare with a live message as it is."""
-    numerals: list[_Numeral]
+    spelled: dict[str, str]
+    """The `repr` of each field that may hold a number: to `==`, 1 is 1.0 and `True`."""
 
     def has(self, fields: dict[str, Any]) -> bool:
         try:
-            return self.fields == fields and (not self.numerals or self._has_types_of(fields))
+            return self.fields == fields and (
+                not self.spelled or all(repr(fields[k]) == v for k, v in self.spelled.items())
+            )
         except ValueError:  # an array does not say whether it is equal
             return False
-
-    def has_data(self, type_: str, data: dict[str, Any]) -> bool:
-        return (self.type, self.data) == (type_, data) and self._has_types_of(data)
-
-    def _has_types_of(self, equal: dict[str, Any]) -> bool:
-        """To `==`, 1 is 1.0 and `True`."""
-        return all(type(reduce(getitem, path, equal)) is kind for path, kind in self.numerals)
-
-
-def _numerals(tree: Any, path: tuple[Any, ...] = ()) -> list[_Numeral]:
-    found: list[_Numeral] = []
-    for step, item in tree.items() if type(tree) is dict else enumerate(tree):
-        if (kind := type(item)) in _NUMERIC:
-            found.append(((*path, step), kind))
-        elif kind in _NESTED and item:
-            found += _numerals(item, (*path, step))
-    return found
 
 
 @cache
@@ -120,7 +100,8 @@ class Messages:
         for entry in entries:
             if (number := number_of(entry)) is not None and number not in self._by_number:
                 type_, data = entry["type"], entry["data"]
-                stored = _Stored(number, type_, data, _defaults(type_) | data, _numerals(data))
+                spelled = {name: repr(item) for name, item in data.items() if type(item) is not str}
+                stored = _Stored(number, type_, data, _defaults(type_) | data, spelled)
                 self._alike.setdefault(_likeness(stored.fields), []).append(stored)
                 self._by_number[number] = stored
 
@@ -147,7 +128,7 @@ class Messages:
         data = {name: codec.pack(value) for name, value in fields.items()}
         data = {name: tree for name, tree in data.items() if defaults.get(name, GONE) != tree}
         for stored in alike:  # one that holds objects is only equal in its packed form
-            if stored.number not in taken and stored.has_data(message.type, data):
+            if stored.number not in taken and stored.has(defaults | data):
                 return stored.number
         entry = {"type": message.type, "data": data, "number": self.count}
         self.added.append(entry)

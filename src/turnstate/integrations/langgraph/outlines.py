@@ -6,11 +6,12 @@ from it by being another object.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
-from turnstate.integrations.langgraph.values import GONE, ROLES, Tree, mark, marked
+from turnstate.integrations.langgraph.copies import has_grown, relinked
+from turnstate.integrations.langgraph.values import GONE, ROLES, Tree, kind_of, mark, marked
 from turnstate.integrations.langgraph.words import Words, parts
 
 _NO_WORDS = frozenset({None, "", "messages", "role", "type", *ROLES})
@@ -26,13 +27,14 @@ class Outlines:
 
     def __init__(self) -> None:
         self.words = Words()
-        self.has_lent = False
-        self.base: dict[str, Tree] = {}
-        """The state, if the graph loaded it elsewhere, so that none of its objects is known."""
-        self.written: defaultdict[str, set[str]] = defaultdict(set)
-        """The texts that tasks wrote to each channel."""
+        self.states: dict[str, dict[str, Tree]] = {}
+        """The channels that were last loaded from each namespace."""
+        self.is_blind = False
+        """Whether the graph loaded them elsewhere, so that none of its objects is known."""
+        self.written: defaultdict[str | None, list[tuple[str, Any]]] = defaultdict(list)
+        """The writes that were made on each checkpoint, until the next is put."""
         self._lent: list[tuple[str, Tree]] = []
-        self._indexed = 0
+        self._endings: defaultdict[str, set[str]] = defaultdict(set)
         self._user: str | None = None
         self._others: dict[Hashable, dict[Hashable, Tree]] = {}
         self._keys: dict[str, dict[str | None, Tree]] = {}
@@ -41,24 +43,36 @@ class Outlines:
     def lend(self, outlines: Iterable[tuple[str, Tree]]) -> None:
         """The graph has these values of channels now, and may bring back any part of them."""
         self._lent += outlines
-        self.has_lent, self.base = True, {}
+        self.is_blind = False
 
-    def of(self, channel: str, tree: Tree, user: str | None, keep: Keep) -> Tree:
-        """`tree` with its words replaced."""
-        if not has_words(tree):
-            return tree
+    def wrote(self, checkpoint_id: str | None, writes: Sequence[tuple[str, Any]]) -> None:
+        self.written[checkpoint_id] += writes
+        for channel, value in writes:
+            if type(value) is str and value:
+                self._endings[channel].add(value)
+
+    def of(
+        self,
+        tree: Tree,
+        place: tuple[str, str],
+        user: str | None,
+        keep: Keep,
+        reduced: Sequence[Tree] = (),
+    ) -> Tree:
+        """`tree`, of a namespace's channel, with its words replaced. A reducer may have made it
+        of the `reduced` writes."""
+        namespace, channel = place
         self._user = user
-        for name, outline in self._lent[self._indexed :]:
+        for name, outline in self._lent:
             if has_words(outline):
                 self._index(outline, None, name, is_channel=True)
-        self._indexed = len(self._lent)
-
-        def keep_words(part: Tree) -> Tree:
-            return keep(part) if has_words(part) else part
-
-        if self.base:
-            tree = _relinked(tree, self.base.get(channel, self.base))
-        found = self._split(tree, [channel], set(), keep_words)
+        self._lent.clear()
+        if self._others:
+            state = self.states.get(namespace) or self.states.get("", {})
+            old = self._resolved(state.get(channel, state if self.is_blind else None))
+            if reduced or self.is_blind or has_grown(tree, old):
+                tree = relinked(tree, old, reduced)
+        found = self._split(tree, [channel], set(), lambda t: keep(t) if has_words(t) else t)
         return keep(tree) if found is _OWN else found
 
     def _index(self, tree: Tree, at: Any, place: Hashable, *, is_channel: bool = False) -> None:
@@ -85,20 +99,19 @@ class Outlines:
                 self._index(part, at and [*at, index], place)
                 continue
             key, value = part
-            for copy in marked(key)[1] if (marked(key) or [None])[0] == "any" else [key]:
+            for copy in marked(key)[1] if kind_of(key) == "any" else [key]:
                 self._index_key(copy, at and [*at, index, 0])
                 self._index(value, at and [*at, index, 1], next(_telling(self._whole(copy)), None))
 
     def _index_key(self, key: Tree, at: Any) -> None:
-        said = at or (found if (found := marked(key)) and found[0] == "said" else None)
+        said = at or (marked(key) if kind_of(key) == "said" else None)
         author = said and self.words.author(said)
         if said is None or author not in (self._user, None):
             copies = self._keys.setdefault(repr(self._whole(key)), {})
             copies[author] = mark(*said) if said else key
 
     def _whole(self, outline: Tree) -> Tree:
-        found = marked(outline)
-        return self.words.tree(found) if found and found[0] == "said" else outline
+        return self.words.tree(marked(outline)) if kind_of(outline) == "said" else outline
 
     def _resolved(self, outline: Tree) -> Tree:
         """The tree that its value gives, if nothing of it was erased."""
@@ -106,7 +119,7 @@ class Outlines:
             case "said", *_:
                 return self._whole(outline)
             case "any", copies:
-                return self._resolved(copies[0])
+                return next((each for each in self._resolved(copies) if each is not GONE), GONE)
             case "dict", pairs:
                 pairs = self._resolved(pairs)
                 is_plain = not any(type(key) is dict or key == "__as__" for key, _ in pairs)
@@ -188,7 +201,7 @@ class Outlines:
         """A channel's text that grows, as with `operator.add`, and so holds others' pieces."""
         for earlier, pieces in reversed(self._texts.get(channel, {}).items()):
             rest = text[len(earlier) :] if earlier and text.startswith(earlier) else ""
-            is_sure = len(earlier) >= NO_CHANCE or rest.endswith((*self.written[channel],))
+            is_sure = len(earlier) >= NO_CHANCE or rest.endswith((*self._endings[channel],))
             if rest and is_sure:
                 return mark("text", [*pieces, keep(rest)])
             others = [each for each in pieces if self._is_others(each)]
@@ -208,36 +221,18 @@ class Outlines:
         return bool(piece) if not found else self.words.author(found) not in (self._user, None)
 
 
-def _relinked(tree: Tree, old: Tree) -> Tree:
-    """`tree`, made of the very objects of `old` wherever it has the same in the same place."""
-    if repr(tree) == repr(old):
-        return old
-    found, other = marked(tree), marked(old)
-    if found and other and found[0] == other[0] and found[0] not in ("message", "range"):
-        return mark(*found[:-1], _relinked(found[-1], other[-1]))
-    if type(tree) is type(old) is list:
-        equal = defaultdict(list)
-        for item in reversed(old):
-            equal[repr(item)].append(item)
-        return [(equal[repr(item)] or [item]).pop() for item in tree]
-    if type(tree) is type(old) is dict and not (found or other):
-        keys = {key: key for key in old}
-        return {keys.get(key, key): _relinked(item, old.get(key)) for key, item in tree.items()}
-    return tree
-
-
 def _kept(trees: Iterable[Tree], split: list[Tree], keep: Keep) -> list[Tree]:
     return [keep(tree) if each is _OWN else each for tree, each in zip(trees, split, strict=True)]
 
 
 def _is_dict(tree: Tree) -> bool:
-    return type(tree) is dict and (marked(tree) or ["dict"])[0] == "dict"
+    return type(tree) is dict and kind_of(tree) in (None, "dict")
 
 
 def _telling(tree: Tree) -> Iterator[int]:
     """The ids of its values but for those, like `True` or 1, that all equal ones share."""
     kind = type(tree)
-    if (found := marked(tree)) and found[0] in ("message", "range"):
+    if kind_of(tree) in ("message", "range"):
         yield 0  # its number tells
     elif kind in (list, dict):
         for part in parts(tree):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from typing import Any
 
-from turnstate import Turn
+from turnstate import Store, Turn
 from turnstate.integrations.langgraph.log import Entry, Log, Record
 from turnstate.integrations.langgraph.messages import number_of
 from turnstate.integrations.langgraph.thread import Thread
@@ -28,7 +28,7 @@ async def delta_history(
                 found[channel] = earlier | {"writes": writes}
                 open_.remove(channel)
         undone.update(entry.record.get("undone", ()))
-        is_discarded = undone and entry.record["metadata"].get("source") == "input"
+        is_discarded = undone and entry.metadata.get("source") == "input"
         if (entry := await log.parent(entry)) is None:
             break
         if entry.id in undone or is_discarded:
@@ -47,7 +47,7 @@ async def delta_history(
     return found
 
 
-async def prune(turn: Turn[Any], thread: Thread, keep: Keep) -> None:
+async def prune(store: Store, turn: Turn[Any], thread: Thread, keep: Keep) -> None:
     """Write the thread anew with the checkpoints to keep, and only the messages that they hold."""
     kept = {
         namespace: await _standing_alone(thread, log, keep([e async for e in log.entries()]))
@@ -57,11 +57,11 @@ async def prune(turn: Turn[Any], thread: Thread, keep: Keep) -> None:
     numbers = enumerate(map(number_of, await turn.history.messages()))
     unheld = [position for position, number in numbers if number is not None and number not in held]
     await thread.clear(for_good=not any(kept.values()))
-    await remove_all_but(turn, thread.root, words)
+    await remove_all_but(store, turn, thread.root, words)
     for namespace, records in reversed(kept.items()):
         log = await thread.log(namespace)
         for record in records:
-            thread.append(namespace, log, record)
+            thread.append(log, record)
             await log.turn_page_if_full()
     await turn.forget(unheld)
 

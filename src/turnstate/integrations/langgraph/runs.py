@@ -1,7 +1,7 @@
 """`Run`: what one run of a graph has seen of its thread, carried between calls in its config."""
 
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -18,7 +18,8 @@ class Run:
 
     store: Store
     thread_id: str
-    outlines: Outlines = field(default_factory=Outlines)
+    has_turn: bool
+    outlines: Outlines | None = None
     born: str | None = None
     """Tells the thread from one that has its id after a deletion."""
     is_deleted: bool = False
@@ -36,8 +37,9 @@ class Run:
         if "__pregel_runtime" not in asked:
             return None
         outer = cls.of(config, store) if asked.get("checkpoint_ns") else None
-        run = outer or cls(store, asked["thread_id"])
-        asked[_KEY] = run, store.current(run.thread_id) or store.current()
+        turn = store.current(asked["thread_id"])
+        run = outer or cls(store, asked["thread_id"], turn is not None)
+        asked[_KEY] = run, turn or store.current()
         return run
 
     def __deepcopy__(self, memo: object) -> "Run":

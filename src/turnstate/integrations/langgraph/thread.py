@@ -5,29 +5,42 @@ then made under a lock, in an order that is valid wherever another thread's save
 """
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 from hashlib import blake2b
 from secrets import token_hex
-from typing import Any, Self, cast
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP, Checkpoint
+from langgraph.types import Overwrite
 
 from turnstate import History, Turn, TurnState
-from turnstate.integrations.langgraph.log import Contents, Entry, Log, Record, View
+from turnstate.integrations.langgraph.log import (
+    Contents,
+    Entry,
+    Log,
+    Record,
+    View,
+    scope_name,
+)
 from turnstate.integrations.langgraph.messages import Messages
 from turnstate.integrations.langgraph.objects import Objects
-from turnstate.integrations.langgraph.outlines import Outlines
-from turnstate.integrations.langgraph.values import GONE, Codec, Tree, mark, marked, references
+from turnstate.integrations.langgraph.outlines import Outlines, has_words
+from turnstate.integrations.langgraph.values import (
+    GONE,
+    Codec,
+    Tree,
+    kind_of,
+    mark,
+    marked,
+    references,
+)
 from turnstate.integrations.langgraph.words import Page
 from turnstate.integrations.plain import put
 
-ROOT = "langgraph"
-"""The root namespace's scope. It also counts the "messages", and names the last "subgraph"."""
-
 _SMALL = 200  # an unchanged value up to this size is repeated; a larger one is pointed to
 _RECENT = 32
-_Outline = Callable[[str, Tree], Tree]
 _BOOKKEEPING = frozenset({"source", "step", "parents", "run_id", "counters_since_delta_snapshot"})
 _COUNTERS = ("messages", "said")
 
@@ -61,14 +74,8 @@ class Thread:
             if known is None or (known.count, known.shift) != (count, length - count):
                 known = kept.messages = Messages(count, length)
         self._messages = known
-        self._base: dict[str, Any] = {}
-        """The state that a write starts from, if the graph loaded it elsewhere."""
         self.outlines = outlines or kept.outlines
         self.codec = Codec(objects, known, self.outlines.words.tree)
-
-    @classmethod
-    async def of(cls, view: View, objects: Objects, outlines: Outlines | None = None) -> Self:
-        return cls(view, await view.scope(ROOT, per="conversation"), objects, outlines)
 
     @property
     def turn_key(self) -> str | None:
@@ -78,15 +85,12 @@ class Thread:
         return blake2b(ascii([self.view.user_id, self.view.id]).encode(), digest_size=8).hexdigest()
 
     async def log(self, namespace: str) -> Log:
-        name, scope, kept = ROOT, self.root, self._kept
-        if namespace:
-            digest = blake2b(namespace.encode(errors="surrogatepass"), digest_size=12).hexdigest()
-            name = f"{ROOT}/{digest}"
-            scope = await self.view.scope(name, per="conversation")
+        view, kept, name = self.view, self._kept, scope_name(namespace)
+        scope = await view.scope(name, per="conversation") if namespace else self.root
         with kept.lock:
             if namespace not in kept.logs:
                 kept.logs[namespace] = Contents.of(scope)
-            return Log(self.view, name, scope, kept.logs[namespace], kept.lock)
+            return Log(namespace, scope, view, kept.logs[namespace], kept.lock)
 
     async def logs(self) -> dict[str, Log]:
         """Every call of a subgraph has a namespace, so each just names the one before it."""
@@ -121,6 +125,7 @@ class Thread:
             if not channel.startswith("__"):  # such as the input, which is for one run
                 outlines[channel] = await self._last_left(log, entry, channel)
         if lend:
+            self.outlines.states[log.namespace] = outlines
             self.outlines.lend(outlines.items())
         values = {channel: self.codec.unpack(outline) for channel, outline in outlines.items()}
         return {channel: value for channel, value in values.items() if value is not GONE}
@@ -141,8 +146,7 @@ class Thread:
         return GONE
 
     def _is_erased(self, outline: Tree) -> bool:
-        found = marked(outline)
-        return bool(found) and found[0] == "said" and self.outlines.words.tree(found) is GONE
+        return kind_of(outline) == "said" and self.outlines.words.tree(marked(outline)) is GONE
 
     async def metadata(self, entry: Entry) -> dict[str, Any]:
         own = await self.unpack(about) if (about := entry.record.get("about")) else GONE
@@ -150,7 +154,7 @@ class Thread:
             # The same user's next run is likely to have the same.
             words = self.outlines.words
             self._kept.said[repr([words.author(found), words.tree(found)])] = found[1:3]
-        return {**self.codec.unpack(entry.record["metadata"]), **({} if own is GONE else own)}
+        return {**self.codec.unpack(entry.metadata), **({} if own is GONE else own)}
 
     async def writes(self, writes: Sequence[Sequence[Any]], *, lend: bool = True) -> list[Any]:
         """Each task, channel and value, but for the writes that were erased."""
@@ -162,14 +166,14 @@ class Thread:
 
     async def put_checkpoint(
         self,
-        namespace: str,
+        log: Log,
         parent_id: str | None,
         checkpoint: Checkpoint,
         metadata: Mapping[str, Any],
         changed: Mapping[str, object],
         marks: Mapping[str, Any] = {},
     ) -> None:
-        log, values = await self.log(namespace), checkpoint["channel_values"]
+        values = checkpoint["channel_values"]
         parent_id = None if parent_id == checkpoint["id"] else parent_id
         parent = await log.find(parent_id) if parent_id else None
         await self._recall(log, parent_id)
@@ -198,16 +202,15 @@ class Thread:
         for channel in same:
             if parent and not self._is_erased(earlier[channel]) and _carry(channel, parent, record):
                 del fresh[channel]
-
-        def fill(outline: _Outline) -> None:
+        async with self._adding(log, record):
+            writes = self.outlines.written.pop(parent_id, ())
             for channel, value in fresh.items():
-                record["values"][channel] = outline(channel, self.codec.pack(value))
+                written = [each for name, each in writes if name == channel]
+                record["values"][channel] = self._outline(log, channel, value, written)
             if own:
-                record["about"] = outline("", self.codec.in_place.pack(own))
+                record["about"] = self._outline(log, "", own)
             if parent_id and not parent:
                 put(log.scope, "awaited", [*log.scope.get("awaited", ()), parent_id][-_RECENT:])
-
-        await self._add(namespace, log, record, fill)
 
     async def _is_older(self, log: Log, record: Record, parent: Entry | None) -> bool:
         """Whether it comes after its descendants, as when a thread is copied the newest first."""
@@ -222,31 +225,21 @@ class Thread:
         return bool(record["parent"] or steps[0] < steps[1])
 
     async def put_writes(
-        self,
-        namespace: str,
-        checkpoint_id: str,
-        task: str,
-        path: str,
-        writes: Sequence[tuple[str, Any]],
+        self, log: Log, checkpoint_id: str, task: str, path: str, writes: Sequence[tuple[str, Any]]
     ) -> None:
-        log = await self.log(namespace)
+        self.outlines.wrote(checkpoint_id, writes)
         await self._recall(log, checkpoint_id)
         record: Record = {"id": checkpoint_id, "task": task, "path": path, "writes": []}
-
-        def fill(outline: _Outline) -> None:
+        async with self._adding(log, record):
             for index, (channel, value) in enumerate(writes):
-                if type(value) is str and value:
-                    self.outlines.written[channel].add(value)
                 # LangGraph keeps a node's error as its repr, by design.
                 is_error = channel == "__error__" and isinstance(value, BaseException)
-                tree = outline(channel, self.codec.pack(repr(value) if is_error else value))
+                tree = self._outline(log, channel, repr(value) if is_error else value)
                 record["writes"].append([WRITES_IDX_MAP.get(channel, index), channel, tree])
-
-        await self._add(namespace, log, record, fill)
 
     async def _recall(self, log: Log, checkpoint_id: str | None) -> None:
         """Read the messages and words that a step from this checkpoint may bring again."""
-        if self._messages.are_all_read and self.outlines.has_lent:
+        if self._messages.are_all_read and self.outlines.states:
             return
         # A step's writes can arrive before the checkpoint that they were made on.
         entry = (await log.find(checkpoint_id) or await log.latest()) if checkpoint_id else None
@@ -257,24 +250,21 @@ class Thread:
             log = root  # a subgraph starts with what its parent has
         if entry is not None:
             numbers.update(references([await self.values(log, entry), entry.writes])[0])
-            if not self.outlines.has_lent:
-                self._base = await self.state(log, entry)
+            if not self.outlines.states:
+                await self.state(log, entry)
+                self.outlines.is_blind = True
         await self._messages.load(self.view.history, numbers)
 
-    async def _add(
-        self, namespace: str, log: Log, record: Record, fill: Callable[[_Outline], None]
-    ) -> None:
-        turn = cast(Turn[Any], self.view)
-        kept = self._kept
+    @asynccontextmanager
+    async def _adding(self, log: Log, record: Record) -> AsyncIterator[None]:
+        """Store `record` with its new messages once the block, which awaits nothing, fills it."""
+        turn, kept, messages = cast(Turn[Any], self.view), self._kept, self._messages
         if turn.user_id is not None and (kept.page is None or kept.page.is_full):
             kept.page = await Page.of(turn, self.root)
-        with self._kept.lock:
-            messages = self._messages
+        with kept.lock:
             messages.count = self.root.get("messages", 0)  # a newer `Messages` may have counted on
             try:
-                if self._base:
-                    self.outlines.base = {k: self.codec.pack(v) for k, v in self._base.items()}
-                fill(self._outline)
+                yield
                 if messages.added:
                     self.root["messages"] = messages.count
                     turn.history.extend(messages.added)
@@ -284,16 +274,18 @@ class Thread:
                 raise
             if "born" not in self.root:
                 self.root["born"] = token_hex(4)
-            if not namespace and (key := self.turn_key):
+            if not log.namespace and (key := self.turn_key):
                 record.setdefault("turn", key)
-            self.append(namespace, log, record)
+            self.append(log, record)
         await log.turn_page_if_full()
 
-    def _outline(self, channel: str, tree: Tree) -> Tree:
-        """Stores the user's words in `tree`. Those of a turn with no user stay in place."""
-        page = self._kept.page
+    def _outline(self, log: Log, channel: str, value: Any, written: Sequence[Any] = ()) -> Tree:
+        """Stores the user's words in `value`. Those of a turn with no user stay in place."""
+        tree = (self.codec if channel else self.codec.in_place).pack(value)
+        if not has_words(tree):
+            return tree
+        page, pointers = self._kept.page, []
         cell: list[Any] = [self.view.user_id]
-        pointers: list[Tree] = []
 
         def keep(part: Tree) -> Tree:
             if page is None:
@@ -302,7 +294,9 @@ class Thread:
             cell.append(part)
             return pointers[-1]
 
-        outline = self.outlines.of(channel, tree, cell[0], keep)
+        is_set = any(value is (each.value if type(each) is Overwrite else each) for each in written)
+        reduced = [] if is_set else [*map(self.codec.pack, written)]
+        outline = self.outlines.of(tree, (log.namespace, channel), cell[0], keep, reduced)
         if page and pointers:
             if (text := repr(cell)) not in self._kept.said:
                 self._kept.said[text] = page.add(cell, len(text))
@@ -310,11 +304,11 @@ class Thread:
                 marked(pointer)[1:3] = self._kept.said[text]
         return outline
 
-    def append(self, namespace: str, log: Log, record: Record) -> None:
+    def append(self, log: Log, record: Record) -> None:
         with self._kept.lock:
-            if namespace and "previous" not in log.scope:
+            if log.namespace and "previous" not in log.scope:
                 put(log.scope, "previous", self.root.get("subgraph"))
-                put(self.root, "subgraph", namespace)
+                put(self.root, "subgraph", log.namespace)
             log.append(record)
 
     async def clear(self, *, for_good: bool) -> None:

@@ -20,6 +20,8 @@ from turnstate import UnsupportedValue
 from turnstate.integrations.langgraph.objects import Objects
 
 Tree = Any
+Pointer = tuple[int, ...]
+"""The page, number and path of a user's words."""
 
 MESSAGE_CLASSES: dict[str, type[lc.BaseMessage]] = {
     cls.model_fields["type"].default: cls
@@ -61,6 +63,10 @@ def mark(*items: Tree) -> Tree:
 
 def marked(tree: Tree) -> Any:
     return tree.get(_AS) if type(tree) is dict and len(tree) == 1 else None
+
+
+def kind_of(tree: Tree) -> str | None:
+    return found[0] if (found := marked(tree)) else None
 
 
 class Numbering(Protocol):
@@ -189,15 +195,15 @@ class Codec:
         return self._messages.message(number, self.in_place)
 
 
-def references(tree: Tree) -> tuple[set[int], set[tuple[int, int]]]:
-    """The numbers of the messages that `tree` refers to, and the page and number of its words."""
+def references(tree: Tree) -> tuple[set[int], set[Pointer]]:
+    """The numbers of the messages that `tree` refers to, and its words."""
     messages: set[int] = set()
-    words: set[tuple[int, int]] = set()
-    for found in _marks(tree):
-        if found[0] == "said":
-            words.add((found[1], found[2]))
+    words: set[Pointer] = set()
+    for kind, *place in _marks(tree):
+        if kind == "said":
+            words.add((*place,))
         else:
-            messages.update(range(found[1], found[2]) if found[0] == "range" else found[1:])
+            messages.update(range(*place) if kind == "range" else place)
     return messages, words
 
 
@@ -221,5 +227,5 @@ def _as_message(value: dict[Any, Any]) -> lc.BaseMessage | None:
     return None
 
 
-def _is_field(message: lc.BaseMessage, key: object, value: object) -> bool:
-    return type(value) in (str, list) and vars(message).get(key) == value  # type: ignore[call-overload]
+def _is_field(message: lc.BaseMessage, key: Any, value: object) -> bool:
+    return type(value) in (str, list) and vars(message).get(key) == value

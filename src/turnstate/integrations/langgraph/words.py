@@ -1,16 +1,17 @@
 """`Words`: what users' runs put into a thread, in authored scopes, so that it goes with them.
 
-A record has `["said", page, number, *path]` in its place. Each number is a key, written once.
+A record has `["said", page, number, *path]` in its place. Each number is one user's key.
 """
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from copy import copy
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
-from turnstate import Turn, TurnState
+from turnstate import Store, Turn, TurnState
 from turnstate.integrations.langgraph.log import View
-from turnstate.integrations.langgraph.values import GONE, Tree, marked
+from turnstate.integrations.langgraph.values import GONE, Pointer, Tree, marked
 from turnstate.integrations.plain import put
 
 _SCOPE = "langgraph/said#{}"
@@ -45,9 +46,9 @@ class Words:
         """Each is [user, *parts], or `None` if it was erased."""
         self._parts: dict[int, list[Tree]] = {}
 
-    async def load(self, view: View, wanted: Iterable[tuple[int, int]]) -> None:
+    async def load(self, view: View, wanted: Iterable[Pointer]) -> None:
         pages: dict[int, TurnState] = {}
-        for page, number in wanted:
+        for page, number, *_ in wanted:
             if number not in self._cells:
                 if page not in pages:
                     # A copy decodes only what is asked for, and no save looks at that again.
@@ -65,7 +66,8 @@ class Words:
     def _part(self, tree: Tree, index: int) -> Tree:
         if id(tree) not in self._parts:
             self._parts[id(tree)] = parts(tree)
-        return self._parts[id(tree)][index]
+        found = self._parts[id(tree)]
+        return found[index] if index < len(found) else GONE  # pruned under a run with no turn
 
 
 class Page:
@@ -90,12 +92,43 @@ class Page:
         return [self._number, count]
 
 
-async def remove_all_but(turn: Turn[Any], root: TurnState, held: set[tuple[int, int]]) -> None:
+async def remove_all_but(
+    store: Store, turn: Turn[Any], root: TurnState, held: Collection[Pointer]
+) -> None:
+    """A key is its last writer's, so one that is held in part is cut down in its author's turn."""
+    paths, cuts = defaultdict(set), defaultdict(list)
+    for page, number, *path in held:
+        paths[page, str(number)].add((*path,))
     for page in range(root.get("said", _NONE)[1] + 1):
         scope = await _open(turn, page)
-        for key in scope:
-            if (page, int(key)) not in held:
+        for key, cell in scope.to_dict().items():
+            if (page, key) not in paths:
                 del scope[key]
+            elif repr(left := _only(cell, {(0,), *paths[page, key]})) != repr(cell):
+                cuts[cell[0]].append((page, key, repr(cell), left))
+
+    async def cut(user: str) -> None:
+        async with store.turn(turn.conversation_id, user=user, hold_user=False) as theirs:
+            is_cut = False
+            for page, key, whole, left in cuts[user]:
+                if repr((scope := await _open(theirs, page)).get(key)) == whole:
+                    put(scope, key, left)
+                    is_cut = True
+            if is_cut:
+                await theirs.forget()  # the earlier versions
+
+    for user in cuts:
+        turn.after_commit(partial(cut, user))
+
+
+def _only(tree: Tree, paths: Collection[tuple[int, ...]]) -> Tree:
+    """What `paths` lead to, in the same places."""
+    if () in paths or not paths:
+        return tree if paths else None
+    below = defaultdict(set)
+    for index, *rest in paths:
+        below[index].add((*rest,))
+    return [_only(part, below[index]) for index, part in enumerate(parts(tree))]
 
 
 async def _open(turn: Turn[Any], page: int) -> TurnState:
