@@ -3,12 +3,15 @@
 import asyncio
 import contextlib
 import gc
+import signal
 import sys
+import threading
 
 import pytest
 import trio
 
 import turnstate
+from turnstate.backends.memory import MemoryBackend
 
 log = turnstate.RunVar(list)
 MARKS = {"marked": turnstate.isolated, "unmarked": lambda fn: fn}
@@ -136,3 +139,34 @@ def test_under_trio_the_error_says_what_to_use_and_that_works(store):
 
     trio.run(main)
     assert store.sync.read("c").conversation == {"n": 1}
+
+
+@pytest.mark.parametrize("kind", [TimeoutError, SystemExit])
+def test_what_a_signal_raises_during_a_blocking_commit_says_that_it_committed(open_store, kind):
+    """Celery's soft time limit raises an `Exception` that way, and gunicorn's timeout exits."""
+    raised, called = threading.Event(), []
+
+    def is_waiting():
+        return sys._current_frames()[threading.main_thread().ident].f_code.co_name == "_pause"
+
+    class Signalling(MemoryBackend):
+        async def commit(self, *args, **options):
+            while not raised.is_set():
+                if is_waiting():
+                    signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+                await asyncio.sleep(0.01)
+            return await super().commit(*args, **options)
+
+    def limit(*_):
+        if not raised.is_set():
+            raised.set()
+            raise kind
+
+    store, earlier = open_store(Signalling).sync, signal.signal(signal.SIGUSR1, limit)
+    try:
+        with pytest.raises(kind, match="had committed"), store.turn("c") as turn:
+            turn.conversation["n"] = 1
+            turn.after_commit(lambda: called.append(True))
+    finally:
+        signal.signal(signal.SIGUSR1, earlier)
+    assert called and store.read("c").conversation["n"] == 1

@@ -178,13 +178,17 @@ class Job(Generic[T]):
 
     async def outlast(self) -> BaseException | None:
         """Wait through every cancellation, and return the last one for the caller to raise."""
-        interruption = None
+        interruption: BaseException | None = None
         while not self.done:
             try:
                 if (future := self._pause()) is not None:
                     await future
             except (asyncio.CancelledError, KeyboardInterrupt) as error:
                 interruption = error
+            except (Exception, SystemExit) as error:
+                if not is_blocking():
+                    raise
+                interruption = error  # a signal's handler raised it, as for Celery's time limit
         return interruption
 
     def _pause(self) -> asyncio.Future[None] | None:
