@@ -13,7 +13,7 @@ PUBLIC = """
     AgentState ConversationState UserState CustomKey StatePropertyAccessor
     ChatHistoryProvider InvokingContext InvokedContext RunVar isolated fork parallel race
     generate_key Version Change Marker Erasure Restored Stats Damage Entry
-    Worker Incoming Reply Pending
+    Worker Incoming Reply Pending Outcome
     Embedder Hit Memory Note
 """
 ERRORS = dict(inspect.getmembers(errors, lambda it: isinstance(it, type) and it is not object))

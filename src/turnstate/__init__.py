@@ -55,6 +55,7 @@ from turnstate.turn.orders import Incoming
 from turnstate.turn.runs import RunVar, isolated
 from turnstate.turn.snapshot import Snapshot
 from turnstate.turn.turn import Turn, current
+from turnstate.work.outcome import Outcome
 from turnstate.work.pending import Pending
 from turnstate.work.sending import Reply
 from turnstate.work.worker import Worker
@@ -93,6 +94,7 @@ __all__ = [
     "NoActiveRun",
     "NoActiveTurn",
     "Note",
+    "Outcome",
     "Pending",
     "ReadOnlyError",
     "Reply",

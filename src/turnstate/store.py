@@ -55,6 +55,7 @@ from turnstate.turn.snapshot import Snapshot, SyncSnapshot, read
 from turnstate.turn.transaction import Transaction
 from turnstate.turn.turn import BaseTurn, SyncTurn, Turn, asynchronous, failed_turns, open_turns
 from turnstate.work import posting
+from turnstate.work.outcome import Outcome, outcome
 from turnstate.work.pending import Pending, PendingKind, act, pending
 from turnstate.work.worker import Handle, Send, SyncWorker, Worker
 
@@ -278,6 +279,17 @@ class Store(AsyncOnly):
             order = orders.post(chat, payload, whose, id, after, at, key)
             return await posting.post(self.documents, order)
 
+    async def outcome(
+        self, conversation: Id, id: Id, *, user: Id | None = None, wait: Seconds = 0
+    ) -> Outcome:
+        """What has become of this user's message or turn id, with its turn's `result` once done.
+
+        It holds nothing, and waits up to `wait` for it to be done or parked.
+        """
+        chat, whose = checked_id(conversation, "conversation id"), optional_id(user, "user id")
+        seconds = checked_seconds(wait, "wait", zero=True)
+        return await outcome(self.documents, chat, whose, checked_id(id, "message id"), seconds)
+
     async def answer(self, conversation: Id, question_id: Id, value: Any, *, by: Id) -> bool:
         """True for the first answer to an open question by one who may give it."""
         ids = checked_id(conversation, "conversation id"), checked_id(question_id, "question id")
@@ -294,6 +306,7 @@ class Store(AsyncOnly):
         backoff: Seconds = 1,
         timeout: Seconds = 900,
         limit: int = 100,
+        hold_user: bool = True,
     ) -> Worker:
         """Runs `handle(turn)` for what was posted, and `send(reply)` for what was committed.
 
@@ -301,7 +314,7 @@ class Store(AsyncOnly):
         `interrupt` too, their next one starts it over. What fails is tried again after `backoff`,
         doubling, and parked after `attempts`. At most `limit` turns, and sends, run at once.
         """
-        options = merge, interrupt, attempts, backoff, timeout, limit
+        options = merge, interrupt, attempts, backoff, timeout, limit, hold_user
         return Worker(self.documents, self.indexes, handle, send, *options)
 
     def pending(
@@ -547,6 +560,11 @@ class SyncStore:
             store.post(conversation, payload, user=user, id=id, after=after, at=at, key=key)
         )
 
+    def outcome(
+        self, conversation: Id, id: Id, *, user: Id | None = None, wait: Seconds = 0
+    ) -> Outcome:
+        return block(self.asynchronous.outcome(conversation, id, user=user, wait=wait))
+
     def answer(self, conversation: Id, question_id: Id, value: Any, *, by: Id) -> bool:
         return block(self.asynchronous.answer(conversation, question_id, value, by=by))
 
@@ -561,8 +579,9 @@ class SyncStore:
         backoff: Seconds = 1,
         timeout: Seconds = 900,
         limit: int = 100,
+        hold_user: bool = True,
     ) -> SyncWorker:
-        options = merge, interrupt, attempts, backoff, timeout, limit
+        options = merge, interrupt, attempts, backoff, timeout, limit, hold_user
         store = self.asynchronous
         return Worker(store.documents, store.indexes, handle, send, *options).sync
 

@@ -30,6 +30,9 @@ blocking = store.sync.worker(blocking_handle, attempts=1)
 
 async def make():
     return worker
+
+def make_blocking():
+    return asyncio.run(make())  # which, like Django's ORM, refuses to run on a loop
 """
 
 
@@ -82,6 +85,12 @@ def test_a_function_in_a_file_makes_the_worker_and_its_log_is_shown_as_text(db, 
     log = process.communicate()[1].decode()
     assert process.returncode == 0
     assert "'m1'" in log and "is parked" in log and r"ValueError: \x1b[2J" in log
+
+
+def test_a_plain_function_that_makes_the_worker_runs_outside_the_loop(cli, db, folder):
+    db.post("c", "hi")
+    assert cli("work", "shop.bot:make_blocking", "--drain")[0] == 0
+    assert list(db.pending()) == []
 
 
 def test_what_is_no_worker_is_named(cli, db, folder):

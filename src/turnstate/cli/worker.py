@@ -7,6 +7,7 @@ import io
 import logging
 import signal
 import sys
+from collections.abc import Iterator
 from typing import Annotated
 
 import typer
@@ -40,7 +41,18 @@ def work(
     handler = logging.StreamHandler()
     handler.setFormatter(_Escaping("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     logging.basicConfig(level=logging.INFO, handlers=[handler])  # unless the program has set it up
+    if inspect.isfunction(found) and _takes_nothing(inspect.signature(found)):
+        with _calling(address):  # outside the loop, where Django's ORM would refuse to work
+            found = found()
     asyncio.run(_run(address, found, drain))
+
+
+@contextlib.contextmanager
+def _calling(address: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise program_failed(f"Calling {address!r}", error) from None
 
 
 class _Escaping(logging.Formatter):
@@ -51,11 +63,9 @@ class _Escaping(logging.Formatter):
 
 
 async def _worker(address: str, found: object) -> Worker:
-    if inspect.isfunction(found) and _takes_nothing(inspect.signature(found)):
-        try:
-            found = await made if inspect.isawaitable(made := found()) else made
-        except Exception as error:
-            raise program_failed(f"Calling {address!r}", error) from None
+    if inspect.isawaitable(found):
+        with _calling(address):
+            found = await found
     if isinstance(found, SyncWorker):
         return found.asynchronous
     if not isinstance(found, Worker):

@@ -12,6 +12,7 @@ from typing import Any, TypeVar, overload
 from turnstate.engine.jobs import require_asyncio
 from turnstate.errors import TurnStateSealedError
 from turnstate.turn import deadlocks, frames
+from turnstate.turn.django_connections import close_django_connections
 from turnstate.turn.frames import Frame, Lifetime
 from turnstate.turn.runs import copied
 from turnstate.turn.turn import open_turns
@@ -192,6 +193,8 @@ def _call_plain(fn: Callable[[], T], held: deadlocks.Claims) -> T:
         return fn()
     except StopIteration as error:  # a future cannot carry this one
         raise RuntimeError("A branch raised StopIteration.") from error
+    finally:
+        close_django_connections()
 
 
 def _succeeded(future: Future[Any] | asyncio.Future[Any]) -> bool:

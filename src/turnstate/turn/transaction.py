@@ -204,7 +204,10 @@ class Transaction:
         with self._lock:
             self.work()
             if name in self.progress.names:
-                raise StepError(f"The step {name!r} was used already in this try. Name each apart.")
+                raise StepError(
+                    f"The step {name!r} was used already in this try. Name each apart, and put a "
+                    "loop that retries inside the step's function."
+                )
             self.progress.names.add(name)
             self.progress.has_begun = self.progress.has_item = True
         return self.progress

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from turnstate.turn import deadlocks
+from turnstate.turn.django_connections import close_django_connections
 
 _CLEAN_UP_SECONDS = 1.0
 _left_running: set[asyncio.Task[Any]] = set()
@@ -39,35 +40,47 @@ def start(call: Callable[[], Any], *, in_thread: bool) -> asyncio.Task[BaseExcep
     """A task that gives the call's exception, if any."""
     held = deadlocks.standing()
 
-    async def run() -> BaseException | None:
+    async def attempt() -> BaseException | None:
         deadlocks.inherit(held)
         try:
-            result = await _in_thread(call, held) if in_thread else call()
-            if inspect.isawaitable(result):
-                await result
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            await run(call, in_thread=in_thread)
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:
             return error
         return None
 
-    return asyncio.create_task(run(), name="turnstate.work")
+    return asyncio.create_task(attempt(), name="turnstate.work")
 
 
-async def _in_thread(call: Callable[[], Any], held: deadlocks.Claims) -> Any:
+async def run(call: Callable[[], Any], *, in_thread: bool) -> None:
+    result = await _in_thread(call) if in_thread else call()
+    if inspect.isawaitable(result):
+        result = await result
+    if inspect.isgenerator(result) or inspect.isasyncgen(result):
+        raise TypeError("The function returned a generator, which nothing would run.")
+
+
+async def _in_thread(call: Callable[[], Any]) -> Any:
     """A thread of its own, so that one that hangs takes no pool's place and holds up no exit."""
-    outcome: Future[Any] = Future()
+    outcome, held = Future[Any](), deadlocks.standing()
     outcome.set_running_or_notify_cancel()
 
-    def run() -> None:
+    def work() -> None:
         deadlocks.inherit(held)
         try:
-            outcome.set_result(call())
+            try:
+                result = call()
+            finally:
+                close_django_connections()
+            outcome.set_result(result)
         except StopIteration:  # which a future cannot carry
             outcome.set_exception(RuntimeError("The function raised StopIteration."))
         except BaseException as error:
             outcome.set_exception(error)
 
     context = contextvars.copy_context()
-    threading.Thread(target=context.run, args=(run,), name="turnstate.work", daemon=True).start()
+    threading.Thread(target=context.run, args=(work,), name="turnstate.work", daemon=True).start()
     return await asyncio.wrap_future(outcome)
 
 

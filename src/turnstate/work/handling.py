@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import inspect
 from functools import partial
 from typing import Any, cast
 
@@ -39,7 +40,7 @@ class Handling(Visit):
         )
         wait = 0 if line is None else line.seconds
         steps = watched(transaction, is_workers=True)
-        options = wait, True, True, self._crew.searcher, steps
+        options = wait, self._crew.hold_user, True, self._crew.searcher, steps
         claimed, has_run = None, False
         try:
             async with TurnContext[Turn[Any]](transaction, Turn, *options) as turn:
@@ -104,7 +105,14 @@ class Handling(Visit):
 
     def _call_blocking(self, turn: SyncTurn[Any]) -> Any:
         with turn.bind():
-            return self._fn(turn)
+            result = self._fn(turn)
+        if inspect.isawaitable(result):
+            # A lambda or a decorator hid an async function, which has this object and is to start.
+            cast(Any, turn).__class__ = Turn
+        else:  # its after_commit functions block too, and the commit runs on the worker's loop
+            callbacks = turn.transaction.work().callbacks
+            callbacks[:] = [partial(calls.run, each, in_thread=True) for each in callbacks]
+        return result
 
     async def _interrupt(self, transaction: Transaction, claimed: Claimed) -> None:
         """Ends once the user's next message has come, and the turn has been sealed for it."""

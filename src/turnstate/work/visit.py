@@ -37,6 +37,7 @@ class Crew(Protocol):
     searcher: Searcher
     policy: Policy
     timeout: float
+    hold_user: bool
     is_stopping: bool
     survivors: dict["Visit", bool]
     """The tries of work that a process has died with, and whether each must be the only one."""

@@ -13,11 +13,12 @@ from typing import Any, Self
 
 from turnstate.arguments import Seconds, checked_seconds
 from turnstate.engine.jobs import Mailbox, require_asyncio, run_on_loop
-from turnstate.errors import Unreachable
+from turnstate.errors import AlreadyHeld, Unreachable
 from turnstate.format import layout
 from turnstate.format.agenda.due import Due
 from turnstate.format.agenda.trying import Policy
 from turnstate.history.budget import require_count
+from turnstate.turn import deadlocks
 from turnstate.turn.contexts import AsyncOnly
 from turnstate.turn.documents import Documents
 from turnstate.turn.memory import Searcher
@@ -44,7 +45,7 @@ class _Shift:
 
     def __init__(self, worker: "Worker") -> None:
         self.documents, self.policy, self.timeout = worker.documents, worker.policy, worker.timeout
-        self.searcher = worker.searcher
+        self.searcher, self.hold_user = worker.searcher, worker.hold_user
         self.survivors, self.watching = dict[Visit, bool](), dict[bytes, asyncio.Event]()
         self._mailbox = Mailbox(asyncio.get_running_loop())
         self._dispatchers: dict[bytes, Dispatcher] = {}
@@ -136,6 +137,7 @@ class Worker(AsyncOnly):
         backoff: Seconds,
         timeout: Seconds,
         limit: int,
+        hold_user: bool,
     ) -> None:
         if handle is None and send is None:
             raise ValueError("A worker needs a function to handle turns, one to send, or both.")
@@ -148,7 +150,7 @@ class Worker(AsyncOnly):
         require_count("attempts", attempts, 1)
         require_count("limit", limit, 1)
         self.documents, self.handle, self.send, self.limit = documents, handle, send, limit
-        self.searcher = searcher
+        self.searcher, self.hold_user = searcher, hold_user
         self.timeout = checked_seconds(timeout, "timeout")
         self.policy = Policy(
             None if merge is None else checked_seconds(merge, "merge", zero=True),
@@ -185,6 +187,7 @@ class Worker(AsyncOnly):
 
     async def drain(self) -> None:
         """Work until nothing is due, under way, or waiting for a retry or for a merge's pause."""
+        _refuse_in_turn(self, deadlocks.standing())
         shift = await self._start()
         try:
             await shift.until_drained()
@@ -240,7 +243,16 @@ class SyncWorker:
             stopped.get()
 
     def drain(self) -> None:
+        _refuse_in_turn(self.asynchronous, deadlocks.standing(blocking=True))
         run_on_loop(self.asynchronous.drain())
+
+
+def _refuse_in_turn(worker: Worker, held: deadlocks.Claims) -> None:
+    places = [(claim.location, claim.hold.lease.namespace) for claim in held]
+    if worker.handle is not None and worker.documents.origin in places:
+        raise AlreadyHeld(
+            "drain() could wait for ever for the turn that it is called in. Leave that first."
+        )
 
 
 @contextlib.contextmanager
