@@ -45,12 +45,13 @@ def run_page(page, folder):
 
 
 def with_examples(*, frameworks):
-    """The frameworks' pages run with the frameworks' tests."""
+    """The frameworks' pages run with the frameworks' tests, and the servers' with theirs."""
     return [
         page
         for page in PAGES
         if BLOCK.search(page.read_text(encoding="utf-8"))
         and (page.parent.name == "frameworks") == frameworks
+        and page.name != "django-flask-celery.md"
     ]
 
 
