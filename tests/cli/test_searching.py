@@ -63,3 +63,10 @@ def test_index_embeds_with_the_applications_embedder(cli, shop, tmp_path, monkey
 def test_a_wrong_argument_is_named(cli, shop, arguments, status, cause):
     ran = cli(*arguments)
     assert ran.status == status and cause in ran.err
+
+
+@pytest.mark.parametrize("command", [["search", "tea", "--user", "ada"], ["index"]])
+def test_a_missing_extra_is_named_without_a_traceback(cli, shop, monkeypatch, command):
+    for module in ("turnstate.memory.search", "turnstate.memory.indexing"):
+        monkeypatch.setitem(sys.modules, module, None)
+    assert "[search]" in cli(*command).error

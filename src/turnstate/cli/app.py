@@ -66,7 +66,7 @@ def run(arguments: Sequence[str]) -> int:
     except typer.TyperException as error:
         problem = f"{error.format_message().rstrip('.')}. See --help.".replace("?.", "?")
         status = error.exit_code
-    except (Failure, TurnstateError, ValueError) as error:
+    except (Failure, TurnstateError, ValueError, ModuleNotFoundError) as error:
         hint = [_KEY_HINT] * isinstance(error, EncryptionKeyError)
         problem = " ".join([str(error), *getattr(error, "__notes__", ()), *hint])
     except OSError as error:

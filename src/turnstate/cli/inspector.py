@@ -6,7 +6,6 @@ import typer
 
 from turnstate import Store
 from turnstate.cli.commands import command
-from turnstate.cli.terminal import Failure
 
 
 @command("ui", "Look")
@@ -17,8 +16,6 @@ def ui(
     ] = 0,
 ) -> None:
     """Serve a read-only page for browsing the store, on this machine only."""
-    try:
-        from turnstate.ui import serve
-    except ModuleNotFoundError as error:
-        raise Failure(str(error)) from None
+    from turnstate.ui import serve
+
     serve(store, port=port)
