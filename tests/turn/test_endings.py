@@ -124,6 +124,8 @@ def test_ctrl_c_at_any_call_of_a_blocking_turn_leaves_nothing_held(open_store):
         with store.turn(step, user=step, wait=30) as turn:
             assert turn.conversation == turn.user
     assert store.current() is None
+    with pytest.raises(turnstate.NoActiveRun):
+        _ = log.value
 
 
 def test_under_trio_the_error_says_what_to_use_and_that_works(store):

@@ -95,7 +95,8 @@ class TurnContext(_Entering, Generic[TurnT]):
         history = History(transaction.timeline, transaction.user)
         parts = Parts(transaction, main, {}, history, {}, self._searcher)
         turn = self._make_turn(parts)
-        self._frame, self._token = frames.enter_run(parts.variables, turn)
+        self._frame = frames.new_run(parts.variables, turn)
+        self._token = frames.enter_run(self._frame)
         if (generator := self._frame.generator) is not None:
             transaction.hold.is_in_generator = True
             transaction.shown_by = None if generator.is_marked() else generator

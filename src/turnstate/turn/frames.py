@@ -127,10 +127,9 @@ def enter(frame: Frame) -> Token[Frame | None]:
     return _frame.set(frame)
 
 
-def enter_run(
-    variables: dict[Any, Any], turn: Entered | None = None
-) -> tuple[Frame, Token[Frame | None]]:
-    """Enter a new run, for a `with` statement. It stays inside the caller's turns and branch."""
+def new_run(variables: dict[Any, Any], turn: Entered | None = None) -> Frame:
+    """For a `with` statement, which stays inside the caller's turns and branch. Keep it before
+    `enter_run`, so that it can be left whenever Ctrl-C comes."""
     generator, outer = Generator.running(), active()
     peers: list[Frame] = []
     if (last := _frame.get()) is not None and (last.generator or last.peers):
@@ -146,7 +145,11 @@ def enter_run(
         around = (*[each for each in around if each.transaction.is_open], turn)
     frame = Frame(variables, around, outer.branches if outer else None)
     frame.outer, frame.peers, frame.generator = outer, peers, generator
-    return frame, _frame.set(frame)
+    return frame
+
+
+def enter_run(frame: Frame) -> Token[Frame | None]:
+    return _frame.set(frame)
 
 
 def leave(frame: Frame, token: Token[Frame | None] | None) -> None:

@@ -81,7 +81,8 @@ class Isolated:
     def __enter__(self) -> None:
         if self._frame is not None:
             raise RuntimeError("This run is under way. Call isolated() again for each `with`.")
-        self._frame, self._token = frames.enter_run({})
+        self._frame = frames.new_run({})
+        self._token = frames.enter_run(self._frame)
 
     def __exit__(self, *_: object) -> None:
         if self._frame is not None:
