@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+import turnstate
 from tests.backends.test_postgres import UNHELD, N, count, turn, until
 from tests.backends.test_postgres import connect as connect
 from tests.support.postgres import PostgresPair
@@ -72,3 +73,22 @@ async def test_turns_go_on_past_a_frozen_first_host(pair, connect):
     finally:
         pair.standby.crash()
         pair.start()
+
+
+async def test_a_deposed_primary_is_not_believed_that_a_commit_failed(pair, open_store):
+    store = open_store(pair.new_url() + "&connect_timeout=1&command_timeout=1", lease=0.2)
+    async with store.turn("chat") as first:
+        first.conversation["n"] = 1
+    pair.primary.freeze()
+    pair.promote()
+    try:
+        await store.read("chat")  # moves on to the new primary
+        # The commit reaches the new primary, waits for a standby, and is then sent to the old one.
+        with pytest.raises(turnstate.CommitUnknown):
+            async with store.turn("chat") as second:
+                second.conversation["n"] = 2
+                pair.standby.thaw()
+    finally:
+        pair.standby.crash()
+        pair.rebuild()
+    assert (await store.read("chat")).conversation == {"n": 2}

@@ -148,11 +148,13 @@ class Database:
         return True
 
     async def confirmed_by(self, namespace: bytes, look: Callable[[], Awaitable[bool]]) -> bool:
-        """Whether `look` finds a commit, and that is as durable as an answered one would be."""
-        if not await look():
-            return False
-        await self.confirm(namespace)
-        return await look()  # a failover in between may have lost it
+        """Whether `look` finds a commit. Either answer counts only once the server has confirmed
+        it: a primary can show what its standby lacks, and a deposed one lacks what came later."""
+        before, found = None, await look()
+        while found != before:  # there may have been a failover in between
+            await self.confirm(namespace)
+            before, found = found, await look()
+        return found
 
     async def confirm(self, namespace: bytes) -> None:
         await self.call(partial(self.backend.confirm, namespace))
