@@ -28,10 +28,10 @@ for extra in sys.argv[1:]:
     try:
         importlib.import_module("turnstate." + name)
     except ModuleNotFoundError as error:
-        print(str(error).split()[-1])
+        print(str(error).partition("For ")[2].split()[0])
 """
     said = subprocess.check_output([sys.executable, "-c", script, *extras], text=True)
-    assert said.split() == [f"turnstate[{extra}]." for extra in extras]
+    assert said.split() == [f"turnstate[{extra}]," for extra in extras]
 
 
 def test_a_plain_with_is_told_both_forms():

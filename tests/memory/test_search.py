@@ -387,4 +387,4 @@ def test_all_but_search_works_without_numpy():
         store.search("tea", user="ann")
     """
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert run.stdout == "1\n" and "Install turnstate[search]" in run.stderr
+    assert run.stdout == "1\n" and "For turnstate[search], run" in run.stderr

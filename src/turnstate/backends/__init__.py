@@ -10,6 +10,7 @@ from typing import cast
 from turnstate.backends.contract import Backend, Password
 from turnstate.backends.memory import MemoryBackend
 from turnstate.errors import StorageError
+from turnstate.extras import advice
 
 BackendFactory = Callable[[], Backend]
 _FromUrl = Callable[..., Backend]
@@ -72,7 +73,7 @@ def _backend_class(scheme: str) -> _FromUrl:
             return cast(_FromUrl, pkgutil.resolve_name(f"{__name__}.{module}:{name}"))
         except ModuleNotFoundError as error:
             raise StorageError(
-                f"{scheme}:// needs the package {error.name}. Install turnstate[{module}]."
+                f"{scheme}:// needs the package {error.name}. {advice(module)}"
             ) from error
 
     from importlib.metadata import entry_points

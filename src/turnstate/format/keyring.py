@@ -10,6 +10,7 @@ import os
 from collections.abc import Sequence
 
 from turnstate.errors import EncryptionKeyError
+from turnstate.extras import advice
 from turnstate.format.envelope import Forged, UnknownKey
 
 Keys = str | bytes | Sequence[str | bytes | None]
@@ -55,7 +56,7 @@ class Keyring:
             from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
         except ModuleNotFoundError as error:
             raise EncryptionKeyError(
-                "key= needs the package cryptography. Install turnstate[encryption]."
+                f"key= needs the package cryptography. {advice('encryption')}"
             ) from error
 
         def derive(secret: bytes, size: int, purpose: bytes) -> bytes:
