@@ -15,9 +15,8 @@ from tests.support.needs import ROOT
 
 def test_a_module_without_its_extra_names_the_extra():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    extras = sorted(
-        {*project["optional-dependencies"]} - {"all", "postgres", "redis", "encryption"}
-    )
+    with_no_module = {"all", "postgres", "redis", "encryption", "search", "importing"}
+    extras = sorted({*project["optional-dependencies"]} - with_no_module)
     script = """
 import importlib, sys
 absent = "agent_framework agents anyio fastapi google jinja2 langchain_core langgraph"

@@ -18,12 +18,12 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["
 EXTRAS = PROJECT["optional-dependencies"]
 
 
-def packages_of(extra):
-    for package in map(Requirement, EXTRAS[extra]):
+def packages_of(extras):
+    for package in (Requirement(each) for name in extras.split(",") for each in EXTRAS[name]):
         if package.name != "turnstate":
             yield package
         else:
-            yield from (each for inner in package.extras for each in packages_of(inner))
+            yield from packages_of(",".join(package.extras))
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +44,7 @@ def test_the_wheel_has_every_file_of_the_package(wheel):
 
 def test_the_advice_installs_the_extras_own_packages_for_this_python(wheel, monkeypatch):
     monkeypatch.syspath_prepend(wheel)
-    for extra in EXTRAS:
+    for extra in [*EXTRAS, "adk,ui"]:
         words = shlex.split(extras.advice(extra).partition(" run: ")[2])
         python = len(words) - words[::-1].index(sys.executable)
         packages = [word for word in words[python:] if word not in ("-m", "pip", "install")]

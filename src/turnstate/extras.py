@@ -11,7 +11,7 @@ from importlib.util import find_spec
 
 @contextmanager
 def needing(extra: str) -> Iterator[None]:
-    """Around the imports that `turnstate[extra]` provides."""
+    """Around the imports that `turnstate[extra]` provides. Commas join several."""
     try:
         yield
     except ModuleNotFoundError as error:
@@ -33,8 +33,8 @@ def _packages_of(extra: str) -> list[str]:
         listed = [each.partition(";") for each in requires("turnstate") or ()]
     except PackageNotFoundError:
         return []
-    is_ours = re.compile(f"extra == ['\"]{extra}['\"]").search
-    return [package.strip() for package, _, marker in listed if is_ours(marker)]
+    is_ours = re.compile(f"extra == ['\"]({extra.replace(',', '|')})['\"]").search
+    return sorted({package.strip() for package, _, marker in listed if is_ours(marker)})
 
 
 def _installer() -> str:
