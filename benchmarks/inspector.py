@@ -1,4 +1,4 @@
-"""Shows that the inspector's pages cost the same in a large store as in a small one.
+"""Shows that the inspector's pages cost the same in any store, but for a full search.
 
     python -m benchmarks.inspector [size ...]
 
@@ -26,10 +26,13 @@ def measure(size, path):
         "user": "user?user=user+7",
         "long, newest": "conversation?id=long",
         "long, middle": f"conversation?id=long&at={size // 4}",
+        "long, jump": f"jump?id=long&message={size // 3}",
+        "search in full": "find?q=nowhere",
     }
     with turnstate.open(path).sync as store:
         store.restore(map(json.dumps, records(size)))
-        with running(store) as url, httpx.Client(base_url=url, trust_env=False) as client:
+        options = {"trust_env": False, "follow_redirects": True, "timeout": None}
+        with running(store) as url, httpx.Client(base_url=url, **options) as client:
             for name, address in pages.items():
 
                 def get(address=address):
@@ -40,6 +43,6 @@ def measure(size, path):
 
 
 if __name__ == "__main__":
-    for size in sizes_asked(__doc__, [2_000, 100_000]):
+    for size in sizes_asked(__doc__, [2_000, 50_000]):
         with tempfile.TemporaryDirectory() as folder:
             measure(size, Path(folder, "scale.db"))

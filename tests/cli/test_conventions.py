@@ -120,7 +120,8 @@ def test_an_interrupted_demo_is_quiet_and_leaves_nothing(tmp_path):
 
 def test_the_docs_have_every_command_and_option():
     page = (ROOT / "docs" / "cli.md").read_text(encoding="utf-8")
-    sections = dict(re.findall(r"^### `([\w-]+).*?$(.*?)(?=^#{2,3} |\Z)", page, re.M | re.S))
+    commands = re.sub(r"^\| `?(--json|Option).*?\n\n", "", page, flags=re.M | re.S)
+    sections = dict(re.findall(r"^\| `(\w[\w-]*)(.*?) \|", commands, re.M))
     group = typer.main.get_command(app)
 
     def options(command):
@@ -129,7 +130,7 @@ def test_the_docs_have_every_command_and_option():
     assert sections.keys() == group.commands.keys()
     assert all(f"`{option}" in page for option in options(group))
     for name, command in group.commands.items():
-        documented = set(re.findall(r"^\| `(--[\w-]+)", sections[name], re.M))
+        documented = set(re.findall(r"`(--[\w-]+)`", sections[name]))
         assert documented == options(command) - options(group), name
 
 

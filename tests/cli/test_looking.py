@@ -1,6 +1,6 @@
 import re
 import unicodedata
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import pytest
@@ -217,3 +217,47 @@ def test_ls_shows_titles_as_text_and_goes_on_from_a_cursor(cli, shop):
     cli("copy", "order", "edit", "--messages", 1)
     [shown] = cli("show", "edit", "--json").rows
     assert (len(shown["messages"]), shown["meta"]) == (1, {"title": "Tea = \x1b[2J"})
+
+
+def test_ls_matches_a_part_of_an_id_a_title_or_a_user(cli, shop):
+    shop.annotate("other", title="Lost bag")
+    for text, wanted in {"ORD": ["order"], "bag": ["other"], "Ad": ["order"], "x": []}.items():
+        assert [row["id"] for row in cli("ls", "--match", text, "--json").rows] == wanted
+
+
+def test_show_starts_at_any_message(cli, shop):
+    def shown(*options):
+        [row] = cli("show", "order", "--json", *options).rows
+        return [(entry["position"], entry["user"]) for entry in row["entries"]], row["messages"]
+
+    assert shown("--from", 3, "--first", 1) == ([(3, "ada")], [chat_line("Cup 2")])
+    assert shown("--from", 5) == shown("--last", 1) == ([(5, "ada")], [chat_line("Cup 3")])
+    assert shown("--from", 99) == shown("--first", 0) == shown("--last", 0) == ([], [])
+    assert "--from" in cli("show", "order", "--from", 1, "--last", 1).error
+
+
+def chat_line(text):
+    return {"role": "assistant", "content": text}
+
+
+def test_show_gives_the_time_after_a_pause_and_the_user_where_that_changes(cli, db):
+    start = datetime(2020, 3, 4, 5, 6).astimezone()
+    for user, minutes in [("ann", 0), ("ann", 1), ("bob", 2), ("bob", 60)]:
+        with db.turn("c", user=user) as turn:
+            turn.history.append(chat_line("hi"), time=start + timedelta(minutes=minutes))
+    assert [line.split() for line in cli("show", "c").out.splitlines() if "#" in line] == [
+        ["#0", "2020-03-04", "05:06:00", "user", "ann"],
+        ["#2", "2020-03-04", "05:08:00", "user", "bob"],
+        ["#3", "2020-03-04", "06:06:00", "user", "bob"],
+    ]
+
+
+def test_log_shows_an_early_and_a_late_change_of_one_value(cli, db):
+    cart = [{"item": f"thing {n}", "count": 1} for n in range(200)]
+    for value in (cart, [{**cart[0], "count": 77}, *cart[1:-1], {"item": "late"}]):
+        with db.turn("c") as turn:
+            turn.conversation["cart"] = value
+    early, late = [
+        line for line in cli("log", "c", "--limit", 1).out.splitlines() if "cart" in line
+    ]
+    assert "77" in early and "late" in late

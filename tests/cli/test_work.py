@@ -171,3 +171,8 @@ def test_stats_a_restore_and_an_erasure_count_pending_work(cli, troubled, tmp_pa
     assert "pending work: 2 conversations" in said and "now parked: 1 conversation." in said
     assert "may have been sent" in cli("pending", "--namespace", "new", "--kind", "reply").out
     assert "1 item of their pending work" in cli("erase-user", "bob", "-y").out
+
+
+def test_show_lists_pending_work_also_before_a_first_turn(cli, troubled):
+    assert "scheduled" in cli("show", "a").out
+    assert "after try 1: KeyError" in cli("show", "b").out

@@ -3,6 +3,7 @@
 import json
 from datetime import date
 from decimal import Decimal
+from urllib.parse import quote
 
 import pytest
 from playwright.async_api import expect
@@ -150,3 +151,80 @@ async def test_stored_text_stays_text_and_fits_a_narrow_screen(memory, page):
     assert (await (await page.request.get(whole)).json())["content"].endswith("xend")
     exact = await page.request.get("message?id=c&index=1")
     assert (await exact.json())["content"] == "a\0\ud800\u202eb"
+
+
+WIDTHS = pytest.mark.parametrize("width", [1280, 360])
+
+
+async def is_uncovered(element):
+    """In the window, and not under the bar that sticks to its top."""
+    await expect(element).to_be_in_viewport()
+    return await element.evaluate(
+        """it => {
+            const { left, top } = it.getClientRects()[0];
+            return it.contains(document.elementFromPoint(left + 8, top + 8));
+        }"""
+    )
+
+
+@WIDTHS
+async def test_a_phrase_opens_at_its_place_in_a_folded_result(memory, page, width):
+    ask, call, result, reply = anthropic("Where is it?")
+    call["content"].append({**call["content"][0], "id": "2"})
+    long = "filler\n" * 200 + "the Lost (bag) is in Faro" + "\nfiller" * 200
+    result["content"].append({"type": "tool_result", "tool_use_id": "2", "content": long})
+    async with memory.turn("c") as turn:
+        turn.history.extend([*chat("Before") * 100, ask, call, result, reply, *chat("After") * 100])
+    await page.set_viewport_size({"width": width, "height": 700})
+    await page.get_by_role("searchbox").fill("lost (bag")
+    await page.keyboard.press("Enter")
+    await page.locator(".hits a").click()
+    await expect(page.locator(".chat mark")).to_have_text("Lost (bag")
+    assert await is_uncovered(page.locator(".chat mark"))
+
+
+@WIDTHS
+async def test_any_of_5000_messages_is_one_step_away_and_later_goes_on(memory, page, width):
+    id = "a\r\nb"
+    await say(memory, id, "ann", *(f"number {n}" for n in range(5000)))
+    await page.set_viewport_size({"width": width, "height": 700})
+    await page.goto("")
+    await page.locator(".rows a").click()
+
+    async def is_at(number):
+        return await is_uncovered(page.get_by_text(f"number {number}", exact=True))
+
+    await page.get_by_role("link", name="First", exact=True).click()
+    assert await is_at(0)
+    await page.get_by_role("link", name="Later").click()
+    assert await is_at(100)
+    await page.get_by_label("Go to message").fill("2500")
+    await page.keyboard.press("Enter")
+    assert await is_at(2500)
+    await page.get_by_role("link", name="Last").click()
+    assert await is_at(4999)
+    await page.get_by_role("link", name="Earlier").click()
+    assert await is_at(4899)
+
+
+async def test_titles_notes_hits_and_pending_work_stay_text_and_fit_a_narrow_screen(memory, page):
+    odd = f"{MARKUP}{'w' * 300}"
+    async with memory.turn("c", user="ann") as turn:
+        turn.history.append({"role": "user", "content": odd})
+        (await turn.scope(MARKUP, per="user"))[odd] = odd
+        turn.post(odd, after=60, key=odd)
+    await memory.annotate("c", title=odd, **{odd: odd})
+    await memory.post(odd, odd, user=odd, id=odd)
+    async with memory.memory("ann") as own:
+        own.add(odd, key=odd)
+    await page.set_viewport_size({"width": 360, "height": 700})
+    typed = quote(MARKUP)
+    for address in (
+        *("", "pending", "user?user=ann", f"find?q={typed}", f"conversation?id={quote(odd)}"),
+        f"jump?id=c&message=0&phrase={typed}",
+    ):
+        assert (await page.goto(address)).ok
+        await expect(page.locator("main")).to_contain_text(MARKUP)
+        assert await page.locator("main :is(img, script)").count() == 0
+        assert await page.evaluate("document.documentElement.scrollWidth") <= 360, address
+    assert await texts(page, "mark") == [MARKUP]

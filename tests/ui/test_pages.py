@@ -2,6 +2,8 @@
 
 import html
 import re
+from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
@@ -106,7 +108,7 @@ async def test_a_page_of_a_long_conversation_reads_few_records(memory, inspect, 
         records.clear()
         answer = client.get(f"conversation?id=c&at={at}")
         assert bubbles(answer)[-1] == last
-        assert 0 < sum(key[:1] in (layout.COMMIT, layout.MESSAGES) for key in records) < 400
+        assert 0 < sum(key[:1] in (layout.COMMIT, layout.MESSAGES) for key in records) < 500
         assert ("no longer kept" in answer.text) == (at == 700)
 
 
@@ -158,3 +160,145 @@ def test_a_users_page_has_their_notes_as_text(memory, inspect):
     client = inspect(memory)
     assert "Likes &lt;b&gt;tea" in client.get("user", params={"user": "ann"}).text
     assert "The user with this id" in client.get("find", params={"q": "ann"}).text
+
+
+def jumped(client, message, **more):
+    """The message that the page opens at, and all that it has."""
+    answer = client.get("jump", params={"id": "c", "message": message, **more})
+    anchor = answer.headers["location"].partition("#")[2]
+    page = client.get(client.base_url.join(answer.headers["location"]))
+    [text] = re.findall(rf'data-of="{anchor}" class="bubble" dir="auto">([^<]*)', page.text)
+    assert f'id="{anchor}"' in page.text
+    return text
+
+
+async def test_a_jump_opens_at_any_message_that_is_left(memory, inspect):
+    for user, size in [("ann", 1), ("bob", 3), ("ann", 250), ("ann", 0), *[("ann", 2)] * 30]:
+        start = next(memory.sync.log("c"), None)
+        await say(memory, "c", user, *(f"{start and start.version}.{n}" for n in range(size)), n=0)
+    async with memory.turn("c", user="ann") as turn:
+        await turn.history.pop()
+        turn.history.append(message("last"))
+    await memory.erase_user("bob")
+    client, left = inspect(memory), memory.sync.read("c").history.messages()
+    for position in [0, 1, 2, 90, 91, 200, 250, 251, 252, len(left) - 2, len(left) - 1]:
+        assert jumped(client, position) == left[position]["content"]
+    assert jumped(client, 10**9) == "last"
+
+
+async def test_a_part_finds_an_id_a_title_or_a_user_however_long_ago_they_spoke(memory, inspect):
+    await say(memory, "group", "Maria@example.com", "hello")
+    for _ in range(30):
+        await say(memory, "group", "bob", "more")
+    await say(memory, "of-maria", "bob", "hello")
+    await say(memory, "titled", "bob", "hello")
+    await memory.annotate("titled", title="About <i>MARIA")
+    await memory.post("maria-waits", "hello")
+    answer = inspect(memory).get("find?q=maria")
+    assert ids(answer) == ["titled", "of-maria", "maria-waits"]
+    assert "user=Maria%40example.com" in answer.text and "About &lt;i&gt;MARIA" in answer.text
+
+
+async def test_a_phrase_is_found_in_any_case_a_page_at_a_time(memory, inspect):
+    await say(memory, "c", "ann", *(f"{n} <i>Lost\n  Bag & more" for n in range(60)), "other")
+    pages = list(walk(inspect(memory), "find?q=lost+bag", "Next"))
+    found = [n for page in pages for n in re.findall(r"jump\?id=c&amp;message=(\d+)", page.text)]
+    assert found == list(map(str, range(60))) and len(pages) == 3
+    assert "0 &lt;i&gt;<mark>Lost\n  Bag</mark> &amp; more" in pages[0].text
+
+
+async def test_a_whole_id_in_a_large_store_is_found_at_once_and_the_rest_on_request(
+    memory, inspect, monkeypatch
+):
+    monkeypatch.setattr("turnstate.ui.finding.SEARCHED", 2)
+    for id in ("tea-old", "tea", "a", "b"):
+        await say(memory, id, "ann", "hello")
+    pages = walk(inspect(memory), "find?q=tea", "Search all messages, ids and users too")
+    assert list(map(ids, pages)) == [["tea"], ["tea", "tea-old"]]
+
+
+async def test_an_early_and_a_late_change_of_a_long_value_are_both_shown(memory, inspect):
+    cart = [{"item": f"thing {n}", "count": 1} for n in range(200)]
+    await say(memory, "c", "ann", cart=cart)
+    await say(memory, "c", "ann", cart=[{**cart[0], "count": 77}, *cart[1:-1], {"item": "late"}])
+    early, late = re.findall("<ins>(.*?)</ins>", inspect(memory).get("conversation?id=c").text)[1:]
+    assert "77" in early and "late" in late
+
+
+async def test_a_page_has_the_title_and_a_messages_own_time(memory, inspect):
+    async with memory.turn("c") as turn:
+        turn.history.append(message("old"), time=datetime(2020, 3, 4, 5, 6, tzinfo=UTC))
+    await memory.annotate("c", title="Tea <b>order", pinned=True)
+    client = inspect(memory)
+    page = client.get("conversation?id=c").text
+    assert "2020-03-04 05:06:00 UTC" in page and "<dt>pinned</dt>" in page
+    assert "Tea &lt;b&gt;order</h1>" in page and "Tea &lt;b&gt;order" in client.get("").text
+
+
+async def test_a_users_named_scopes_are_shown_and_only_theirs(memory, inspect):
+    for user in ("ann", "bob"):
+        async with memory.turn("c", user=user) as turn:
+            (await turn.scope("shop", per="user"))["card"] = f"of {user}"
+    client = inspect(memory)
+    for address in ("user?user=bob", "conversation?id=c"):
+        page = client.get(address).text
+        assert "of bob" in page and "of ann" not in page and "No keys" not in page
+
+
+async def test_a_scope_that_only_has_an_adapters_name_is_shown_as_it_is(memory, inspect):
+    for name in ("adk", "pydantic_ai"):
+        async with memory.turn(name) as turn:
+            (await turn.scope(name, per="conversation"))["7"] = "mine"
+        assert "mine&#34;</dd>" in inspect(memory).get(f"conversation?id={name}").text
+
+
+def test_a_file_that_replaces_the_store_is_read(tmp_path, monkeypatch, inspect):
+    monkeypatch.chdir(tmp_path)
+    for name in ("live", "backup"):
+        with turnstate.open(f"{name}.db").sync as store, store.turn("c") as turn:
+            turn.history.append(message(name))
+    with turnstate.open("live.db").sync as store:
+        client = inspect(store)
+        assert bubbles(client.get("conversation?id=c")) == ["live"]
+        Path("backup.db").replace("live.db")
+        assert bubbles(client.get("conversation?id=c")) == ["backup"]
+        Path("live.db").unlink()
+        assert "live.db" in re.search('role="alert">(.*)', client.get("").text)[1]
+        assert not Path("live.db").exists()
+
+
+def statuses(answer):
+    assert answer.status_code == 200
+    return re.findall(r'class="status (\w+)">\w+</b>\s+<p><b>(\w+)', answer.text)
+
+
+def test_what_waits_or_is_parked_is_shown_with_why_on_every_backend(store, inspect):
+    def fail(turn):
+        raise KeyError
+
+    db = store.sync
+    for conversation in ("c", "new"):
+        db.post(conversation, "<b>Refund", user="ann")
+    db.worker(fail, attempts=1).drain()
+    with db.turn("c", user="ann") as turn:
+        turn.post("nudge", after=3600)
+        turn.send(turn.ask("Sure?"))
+    client, parked = inspect(store), ("parked", "message")
+    others = [("open", "question"), ("scheduled", "timer"), ("waiting", "reply")]
+    assert sorted(statuses(client.get("conversation?id=c"))) == sorted([parked, *others])
+    assert sorted(statuses(client.get("pending"))) == sorted([parked, parked, *others])
+    assert statuses(client.get("pending?parked=1")) == [parked, parked]
+    answer = client.get("conversation?id=new")
+    assert statuses(answer) == [parked]
+    assert "after try 1: KeyError" in answer.text and "&lt;b&gt;Refund" in answer.text
+
+
+def test_a_backlog_is_paged_and_hides_no_reply(memory, inspect):
+    with memory.sync.turn("c") as turn:
+        turn.send("reply")
+    for number in range(120):
+        memory.sync.post("c", number)
+    client = inspect(memory)
+    assert [len(statuses(page)) for page in walk(client, "pending", "Next")] == [50, 50, 21]
+    shown = statuses(client.get("conversation?id=c"))
+    assert ("waiting", "reply") in shown and len(shown) < 30

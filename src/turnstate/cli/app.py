@@ -13,7 +13,7 @@ import typer
 from turnstate import EncryptionKeyError, TurnstateError
 
 # Importing these registers their commands, in the order that the help lists them.
-from turnstate.cli import looking, log, inspector, importing, moving  # noqa: F401  # isort: skip
+from turnstate.cli import looking, show, log, inspector, importing, moving  # noqa: F401  # isort: skip
 from turnstate.cli import searching, worker, pending, upkeep, removing  # noqa: F401  # isort: skip
 from turnstate.cli.demo import scenes  # noqa: F401  # isort: skip
 from turnstate.cli.commands import NamespaceOption, StoreOption, Target, app

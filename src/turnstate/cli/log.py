@@ -8,11 +8,14 @@ from typing import Annotated, Any
 import typer
 from rich.text import Text
 
-from turnstate import Change, Marker, Store
+from turnstate import Marker, Store
 from turnstate.cli import terminal, transcript
 from turnstate.cli.commands import ConversationArgument, JsonOption, command, require_conversation
 from turnstate.cli.terminal import glyph, local_time, print_json, safe
-from turnstate.display.values import change_as_json, count, first_difference, readable
+from turnstate.display.changes import AnyChange, Changes
+from turnstate.display.differences import differences
+from turnstate.display.frameworks import Framework, framework_of
+from turnstate.display.values import change_as_json, count, readable
 from turnstate.sync import SyncVersion
 
 _SCREENFUL = 20
@@ -33,7 +36,8 @@ def log(
     as_json: JsonOption = False,
 ) -> None:
     """Print what each turn changed, the latest first."""
-    require_conversation(store, conversation)
+    framework = framework_of(require_conversation(store, conversation))
+    changes = Changes(store.sync, conversation, framework)
     screenful = limit is None and sys.stdout.isatty() and not as_json
     version = None
     for version in islice(
@@ -42,7 +46,7 @@ def log(
         if as_json:
             print_json(_as_json(version))
         else:
-            terminal.show(_lines(version))
+            terminal.show(_lines(version, changes.of([version]), framework))
     if screenful and version and version.version > 1:
         terminal.out.print(f"See earlier ones with --before {version.version}.", style="dim")
 
@@ -57,7 +61,7 @@ def _as_json(version: SyncVersion) -> dict[str, Any]:
     }
 
 
-def _lines(version: SyncVersion) -> Iterator[Text]:
+def _lines(version: SyncVersion, changes: list[AnyChange], framework: Framework) -> Iterator[Text]:
     title = Text.assemble(
         (f"version {version.version}", "bold"), (f"  {local_time(version.time)}", "dim")
     )
@@ -77,38 +81,32 @@ def _lines(version: SyncVersion) -> Iterator[Text]:
         history.append(f"{count(version.erased, 'message')} erased")
     yield from transcript.beside("history", "red", map(Text, history))
     yield from map(transcript.gist, version.messages())
-    yield from transcript.beside("state", "blue", map(_change, version.changes))
+    lines = [line for change in changes for line in _change(change)]
+    if version.changes and not changes:
+        lines = [Text(f"{framework.records} changed", "dim")]
+    yield from transcript.beside("state", "blue", lines)
     if (result := version.result) is not None:
         yield from transcript.beside("result", "magenta", [Text(_short(result))])
     yield Text()
 
 
-def _change(change: Change) -> Text:
+def _change(change: AnyChange) -> Iterator[Text]:
     owner = [] if change.per == "conversation" else [f"{change.per}: "]
     scope = [] if change.scope is None else [f"{safe(change.scope)}/"]
     key = Text.assemble(*((text, "dim") for text in owner + scope), (safe(change.key), "blue"))
     before, after = change.before, change.after
     if after is Marker.UNKNOWN:
-        return Text.assemble(key, (" changed", "dim"))
-    if before is Marker.ABSENT:
-        return Text.assemble(key, " = ", (_short(after), "green"))
-    if after is Marker.ABSENT:
-        return Text.assemble(key, (" deleted, was ", "dim"), (_short(before), "red"))
-    old, new = _from_first_difference(readable(before), readable(after))
-    return Text.assemble(key, " ", (old, "red"), f" {glyph('→', '->')} ", (new, "green"))
-
-
-def _from_first_difference(old: str, new: str) -> tuple[str, str]:
-    """Or two long values that start alike would be cut to the same text."""
-    alike = first_difference(old, new)
-    if alike > _LONGEST_VALUE * 2 // 3 and max(len(old), len(new)) > _LONGEST_VALUE:
-        old, new = (glyph("…", "...") + text[alike - _LONGEST_VALUE // 3 :] for text in (old, new))
-    return _cut(old), _cut(new)
+        yield Text.assemble(key, (" changed", "dim"))
+    elif before is Marker.ABSENT:
+        yield Text.assemble(key, " = ", (_short(after), "green"))
+    elif after is Marker.ABSENT:
+        yield Text.assemble(key, (" deleted, was ", "dim"), (_short(before), "red"))
+    else:
+        for old, new in differences(readable(before), readable(after), glyph("…", "...")):
+            arrow = f" {glyph('→', '->')} "
+            yield Text.assemble(key, " ", (safe(old), "red"), arrow, (safe(new), "green"))
 
 
 def _short(value: Any) -> str:
-    return _cut(readable(value))
-
-
-def _cut(text: str) -> str:
+    text = readable(value)
     return safe(text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + glyph("…", "..."))

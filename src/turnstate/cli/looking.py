@@ -1,6 +1,5 @@
-"""`ls` and `show`: which conversations there are, and what one holds."""
+"""`ls` and `namespaces`: what a store holds."""
 
-import re
 import sys
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -11,22 +10,18 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from turnstate import Store
-from turnstate.cli import terminal, transcript
+from turnstate.cli import terminal
 from turnstate.cli.commands import (
-    ConversationArgument,
     JsonOption,
     command,
-    require_conversation,
 )
 from turnstate.cli.terminal import local_time, padded, print_json, safe
-from turnstate.display.lookups import further_scopes, notes_of
-from turnstate.display.values import count
+from turnstate.display.matching import matches, title_of, users_like
 from turnstate.operate.listing import ConversationInfo
 
 PANEL = "Look"
 _SCREENFUL = 50
 _WIDEST_ID = 48
-_CHECKPOINTS = re.compile(r"langgraph(/[0-9a-f]{24}|/said)?(#\d+)?")
 
 
 @command("ls", PANEL)
@@ -34,6 +29,10 @@ def ls(
     store: Store,
     user: Annotated[
         str | None, typer.Option(metavar="ID", help="Only those that this user had a turn in.")
+    ] = None,
+    match: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="Only those with this in their id, title or user's id."),
     ] = None,
     limit: Annotated[
         int | None,
@@ -48,7 +47,10 @@ def ls(
     is_read = sys.stdout.isatty() and not as_json
     if limit is None and is_read:
         limit = _SCREENFUL
-    every = store.sync.conversations(user=user, limit=limit and limit + is_read, after=after)
+    if match is None:
+        every = store.sync.conversations(user=user, limit=limit and limit + is_read, after=after)
+    else:
+        every = _matching(store, match, store.sync.conversations(user=user, after=after))
     listed = islice(every, limit)
     if as_json:
         for row in listed:
@@ -60,6 +62,14 @@ def ls(
     if is_read and next(every, None):
         hint = f"See more with --limit, or the next page with --after {first[-1].cursor}"
         terminal.out.print(hint, style="dim")
+
+
+def _matching(
+    store: Store, text: str, every: Iterator[ConversationInfo]
+) -> Iterator[ConversationInfo]:
+    users = users_like(store, text)
+    theirs = {row.id for user in users for row in store.sync.conversations(user=user)}
+    return (row for row in every if row.id in theirs or matches(text, row))
 
 
 def _table(first: Sequence[ConversationInfo], rest: Iterator[ConversationInfo]) -> Iterator[Text]:
@@ -81,8 +91,7 @@ def _table(first: Sequence[ConversationInfo], rest: Iterator[ConversationInfo]) 
 
 
 def _title(row: ConversationInfo) -> str:
-    title = row.meta.get("title")
-    return f"  {safe(title)}" if isinstance(title, str) else ""
+    return f"  {safe(title)}" if (title := title_of(row.meta)) else ""
 
 
 @command("namespaces", PANEL)
@@ -93,70 +102,3 @@ def namespaces(store: Store, as_json: JsonOption = False) -> None:
             print_json({"name": name})
         else:
             terminal.say(name)
-
-
-@command("show", PANEL)
-def show(
-    store: Store,
-    conversation: ConversationArgument,
-    at: Annotated[
-        int | None, typer.Option(min=0, metavar="VERSION", help="As it was at this version.")
-    ] = None,
-    user: Annotated[
-        str | None, typer.Option(metavar="ID", help="Also this user's state, as it is now.")
-    ] = None,
-    last: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="Only the last N messages.")
-    ] = None,
-    full: Annotated[
-        bool, typer.Option("--full", help="Shorten nothing, and print LangGraph's checkpoints.")
-    ] = False,
-    as_json: JsonOption = False,
-) -> None:
-    """Print a conversation's messages and state."""
-    snapshot = require_conversation(store, conversation, user)
-    if at is not None:
-        snapshot = store.sync.read(conversation, user=user, at=at)
-    messages, state = snapshot.history.messages(last), snapshot.conversation.to_dict()
-    names = further_scopes(store, conversation, user, at)
-    left_out = set() if full or as_json else set(filter(_holds_checkpoints, names))
-    scopes = [
-        (per, name, found)
-        for per, name in names
-        if (per, name) not in left_out and (found := snapshot.scope(name, per=per).to_dict())
-    ]
-    notes = {} if user is None else notes_of(store, user)
-    if as_json:
-        whole = {"id": conversation, "version": snapshot.version, "state": state}
-        if user is not None:
-            whole |= {"user": user, "user_state": snapshot.user.to_dict()}
-        whole |= {"meta": snapshot.meta.to_dict()} if snapshot.meta else {}
-        whole |= {"notes": notes} if notes else {}
-        whole["scopes"] = [{"per": per, "name": name, "state": held} for per, name, held in scopes]
-        print_json({**whole, "messages": messages})
-        return
-
-    detail = f"version {snapshot.version}, {count(len(snapshot.history), 'message')}"
-    if len(messages) < len(snapshot.history):
-        detail += f", the last {len(messages):,} shown"
-    fold = sys.stdout.isatty() and not full
-    terminal.show([transcript.heading(conversation, detail)])
-    terminal.show(transcript.message_lines(messages, fold=fold))
-    if snapshot.meta:
-        terminal.show(transcript.state_lines("Meta", snapshot.meta.to_dict(), fold=fold))
-    terminal.show(transcript.state_lines("State", state, fold=fold))
-    if user is not None:
-        own = snapshot.user.to_dict()
-        terminal.show(transcript.state_lines(f"State of user {user}", own, fold=fold))
-    if notes:
-        terminal.show(transcript.state_lines(f"Notes of user {user}", notes, fold=fold))
-    for per, name, held in scopes:
-        terminal.show(transcript.state_lines(f"Scope {name}, per {per}", held, fold=fold))
-    if left_out:
-        detail = f"{count(len(left_out), 'scope')}, shown with --full"
-        terminal.show([Text(), transcript.heading("LangGraph's checkpoints", detail)])
-
-
-def _holds_checkpoints(scope: tuple[str, str]) -> bool:
-    per, name = scope
-    return per == "conversation" and _CHECKPOINTS.fullmatch(name) is not None

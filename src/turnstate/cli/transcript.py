@@ -1,14 +1,15 @@
 """Lays out messages and state as lines for people to read."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from itertools import groupby
 from typing import Any
 
 from rich.cells import cell_len
 from rich.text import Text
 
-from turnstate import Pending
+from turnstate import Entry, Pending
 from turnstate.cli.terminal import glyph, local_time, out, padded, safe, safe_lines
 from turnstate.display.pending import status
 from turnstate.display.values import count, readable
@@ -22,6 +23,7 @@ _COLOURS = {
     "unknown": "default",
 }
 _FOLD_AT = 300
+_PAUSE = timedelta(minutes=10)
 _WIDEST = 110
 _WIDEST_KEY = 24
 
@@ -40,16 +42,36 @@ def state_lines(title: str, state: Mapping[str, Any], *, fold: bool) -> Iterator
         yield from _hanging(label, Text(" " * (width + 4)), [Text(safe(text))])
 
 
-def message_lines(messages: Iterable[Any], *, fold: bool) -> Iterator[Text]:
-    for number, message in enumerate(messages):
-        said = describe(message)
+def entry_lines(
+    entries: Sequence[Entry], asides: Sequence[str | None], *, fold: bool, stamp_all: bool
+) -> Iterator[Text]:
+    """As in a chat app, the time is given after a pause, and the user where that changes."""
+    time, user = datetime.now(UTC), None
+    is_group = len({each.user for each in entries}) > 1
+    for number, (entry, aside) in enumerate(zip(entries, asides, strict=True)):
+        said = describe(entry.message)
         if number == 0 or said.role == "user":
             yield Text()
-        if not said.parts:
-            yield from beside(said.role, _COLOURS[said.role], [Text("(empty)", "dim")])
-        for role, parts in groupby(said.parts, lambda part: part.role or "unknown"):
-            lines = [line for part in parts for line in _part_lines(part, fold)]
-            yield from beside(role, _COLOURS[role], lines)
+        if stamp_all or abs(entry.time - time) >= _PAUSE or (is_group and entry.user != user):
+            whose = "" if entry.user is None else f"  user {safe(entry.user)}"
+            yield Text(f"{f'#{entry.position}':>9}   {local_time(entry.time)}{whose}", "dim")
+        time, user = entry.time, entry.user
+        yield from message_lines([entry.message], fold=fold, aside=aside)
+
+
+def message_lines(
+    messages: Iterable[Any], *, fold: bool, aside: str | None = None
+) -> Iterator[Text]:
+    """`aside` says why they are no part of the chat as it stands."""
+    for said in map(describe, messages):
+        spoken = [
+            (role, [line for part in parts for line in _part_lines(part, fold)])
+            for role, parts in groupby(said.parts, lambda part: part.role or "unknown")
+        ]
+        for role, lines in spoken or [(said.role, [Text("(empty)", "dim")])]:
+            if aside is not None:
+                lines = [Text(f"({aside}) {line.plain}", "dim italic") for line in lines]
+            yield from beside(role, _COLOURS[role] if aside is None else "dim", lines)
 
 
 def gist(message: Any) -> Text:

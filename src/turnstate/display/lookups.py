@@ -1,6 +1,6 @@
 """What showing a store needs to know beyond the public API."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,7 +8,7 @@ from turnstate import Store
 from turnstate.backends.contract import Span
 from turnstate.format import kinds, layout, versions
 from turnstate.format.layout import Per
-from turnstate.sync import SyncSnapshot, SyncVersion, block
+from turnstate.sync import SyncSnapshot, SyncStore, SyncVersion, block
 
 
 def location_of(store: Store) -> str:
@@ -20,22 +20,42 @@ def namespace_of(store: Store) -> str:
     return store.documents.namespace.decode()
 
 
-def still_holds(snapshot: SyncSnapshot[Any], version: SyncVersion, index: int) -> bool:
-    """Whether a message that `version` appended is still in the snapshot's history."""
+def position_of(snapshot: SyncSnapshot[Any], number: int) -> int | None:
+    """Where the message of this number is in the snapshot's history, if it is still there."""
     gaps, length = snapshot.asynchronous.view.gaps, len(snapshot.history)
-    number = version.first_number + index
     position = bisect_left(range(length), number, key=gaps.number)
-    return position < length and gaps.number(position) == number
+    return position if position < length and gaps.number(position) == number else None
+
+
+def version_that_appended(
+    store: SyncStore, snapshot: SyncSnapshot[Any], position: int
+) -> tuple[SyncVersion, int]:
+    """With the message's index among that version's."""
+    documents, view = store.asynchronous.documents, snapshot.asynchronous.view
+    number = view.gaps.number(position)
+
+    def end_of(version: int) -> int:
+        if (found := block(documents.read(view.name, keys=[layout.commit_key(version)]))) is None:
+            raise versions.deleted(view.name)
+        return view.envelope.commit(found.cells, version).end
+
+    at = bisect_right(range(snapshot.version + 1), number, lo=1, key=end_of)
+    for version in store.log(snapshot.conversation_id or "", before=at + 1):
+        return version, bisect_left(range(version.message_count), number, key=version.number)
+    raise versions.deleted(view.name)
 
 
 def further_scopes(
-    store: Store, conversation: str, user: str | None, at: int | None
+    store: Store, conversation: str | None, user: str | None, at: int | None
 ) -> list[tuple[Per, str]]:
     """The names of a conversation's and a user's further scopes, to open them by."""
-    name, scopes = layout.conversation_name(conversation), layout.kind_span(layout.SCOPE)
-    spans: dict[Per, tuple[bytes, Span]] = {"conversation": (name, scopes)}
-    if user is not None:
+    name, scopes = layout.conversation_name(conversation or ""), layout.kind_span(layout.SCOPE)
+    spans: dict[Per, tuple[bytes, Span]] = {}
+    if conversation is not None:
+        spans["conversation"] = name, scopes
+    if conversation is not None and user is not None:
         spans["member"] = name, layout.scope_span(layout.MEMBER + layout.digest(user))
+    if user is not None:
         spans["user"] = layout.user_name(user), scopes
     # A scope that was emptied since is stored no more.
     changed = [] if at is None else list(_changed_since(store, name, at))

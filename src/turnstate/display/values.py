@@ -3,6 +3,7 @@
 import base64
 import json
 import math
+from collections import deque
 from collections.abc import Iterator
 from datetime import date, time
 from typing import Any
@@ -17,7 +18,7 @@ def nearest_json(value: Any) -> Any:
         return value
     if isinstance(value, dict):
         return dict(zip(_keys(value), map(nearest_json, value.values()), strict=True))
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | deque):
         return list(map(nearest_json, value))
     if isinstance(value, set | frozenset):
         return sorted(map(nearest_json, value), key=json.dumps)
@@ -53,11 +54,6 @@ def change_as_json(change: Change) -> dict[str, Any]:
 
 def readable(value: Any, indent: int | None = None) -> str:
     return json.dumps(nearest_json(value), ensure_ascii=False, indent=indent)
-
-
-def first_difference(old: str, new: str) -> int:
-    pairs = enumerate(zip(old, new, strict=False))
-    return next((n for n, (a, b) in pairs if a != b), min(len(old), len(new)))
 
 
 def count(number: int, noun: str) -> str:

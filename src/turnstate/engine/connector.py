@@ -25,6 +25,10 @@ class Connector:
         self.location = self._unused.location
         self._engine: Engine | None = None
 
+    def another(self, *, create: bool) -> "Connector":
+        """For the same database, with connections of its own."""
+        return Connector(self._factory, self.settings._replace(create=create))
+
     def submit(self, work: Callable[[Engine], Awaitable[T]]) -> Job[T]:
         return self.start(work)[1]
 

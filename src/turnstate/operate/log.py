@@ -106,6 +106,10 @@ class BaseVersion:
     def result(self) -> Any:
         return None if self._commit.result is None else decode(self._commit.result)
 
+    def number(self, index: int) -> int:
+        """How many messages had ever been appended before its `messages()[index]`."""
+        return self._gaps.number(self.first_number - self._gaps.below(self.first_number) + index)
+
     async def _messages(self) -> list[Any]:
         return await self._between(0, self.message_count)
 

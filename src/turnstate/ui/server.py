@@ -15,6 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from turnstate import CorruptRecord, EncryptionKeyError, Store
 from turnstate.sync import SyncStore
+from turnstate.ui.opening import afresh
 from turnstate.ui.pages import Pages
 
 # Any port, since an SSH tunnel may have another.
@@ -44,13 +45,14 @@ def serve(store: Store | SyncStore, *, port: int = 0) -> None:
 @contextlib.contextmanager
 def running(store: Store | SyncStore, *, port: int = 0) -> Iterator[str]:
     """Serve the inspector from a thread while the block runs, and give its URL."""
-    blocking = store.sync if isinstance(store, Store) else store
-    with contextlib.suppress(CorruptRecord, EncryptionKeyError):  # the pages explain these
-        next(blocking.conversations(), None)  # a store that is not there fails now
+    store = store if isinstance(store, Store) else store.asynchronous
+    explained = contextlib.suppress(CorruptRecord, EncryptionKeyError)  # by the pages
+    with afresh(store, may_create=True) as opened, explained:
+        next(opened.conversations(), None)  # a store that is not there fails now
     # In the path, not in a cookie: browsers send a cookie to every port of a host.
     root = f"/{secrets.token_urlsafe(24)}"
     config = uvicorn.Config(
-        _Guard(Pages(blocking, root).app(), root),
+        _Guard(Pages(store, root).app(), root),
         log_config=None,
         access_log=False,  # it would hold the token and ids
         lifespan="off",
