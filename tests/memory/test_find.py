@@ -43,7 +43,10 @@ async def test_find_gives_each_message_with_the_phrase_the_latest_conversation_f
         (message([{"type": "tool_use", "id": "1", "input": {"n": 48151}}], "assistant"), ": 48151"),
         (message("half \ud800 pair"), "half \ud800"),
         (message("300 \u212a, ﬁne ☃"), "300 k, fine ☃"),
-        (message("CAFÉ au lait"), "café au"),
+        (message("CAFÉ au lait"), "\ufeffcafé au"),
+        (message("İZMİR"), "izmir"),
+        (message("İZMİR".lower()), "IZMIR"),
+        (message("ISPARTA"), "\u0131sparta"),
     ],
 )
 async def test_find_takes_any_text_as_text_in_any_letter_case(open_store, stored, phrase):

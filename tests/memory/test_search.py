@@ -76,6 +76,10 @@ async def test_system_thinking_and_tool_messages_are_no_memory(one):
         ("un Café à Straßburg", "cafe"),
         ("un Café à Straßburg", "STRASSBURG"),
         ("买了iPhone15手机", "iphone15"),
+        ("Łódź", "lodz"),
+        ("ISPARTA", "\u0131sparta"),
+        ("soft\xadware", "software"),
+        ("٣٤٥ ريال", "345"),
         ("to be or not to be", "to be"),
         ("I love 🍕", "🍕"),
         ("half \ud800 pair", 'NEAR(pair* OR "\0\ud800 -x) %_\\'),
@@ -95,6 +99,7 @@ async def test_keywords_work_in_any_script_and_are_never_syntax(one, text, query
         ("東京は？", "東京に住む", "京都に行く"),
         ("ラーメン", "味噌ラーメンが好き", "新しいメンバー"),
         ("コンピューター", "コンピュータを買う", "古いギター"),
+        ("ピーナッツアレルギー", "アレルギーがあります", "古いギター"),
         ("我的猫叫什么", "猫很可爱", "天气不错"),
     ],
 )

@@ -10,13 +10,18 @@ _VISIBLE_ASCII = re.compile(r"[!-~]+")
 _LETTERS = re.compile(r"(?:[a-z]|[^\s\0-\x7f\ud800-\udfff])+")
 
 
+def _fold(text: str) -> str:
+    """Turkish pairs its dotted and dotless i otherwise, so all four are one letter."""
+    return text.casefold().replace("\u0131", "i").replace("\u0307", "")
+
+
 class Phrase:
     """Any run of spaces and line breaks in it stands for any other."""
 
     def __init__(self, text: str) -> None:
         if not isinstance(text, str):
             raise TypeError(f"The text to find must be a str, not {type(text).__name__}.")
-        if not (words := (folded := text.casefold()).split()):
+        if not (words := (folded := _fold(text.lstrip("\ufeff"))).split()):
             raise ValueError("The text to find is empty.")
         self._pattern = re.compile(r"\s+".join(map(re.escape, words)))
         runs = map(str.encode, _VISIBLE_ASCII.findall(folded))
@@ -34,17 +39,18 @@ class Phrase:
     def _folded(self, encoded: bytes) -> bytes:
         """`lower` knows only ASCII, and is ten times as fast. Mostly no other letter matters."""
         for letter in set(encoded.translate(None, _ASCII).decode(errors="ignore")):
-            if letter != (folded := letter.casefold()) and self._characters.intersection(folded):
-                return encoded.decode(errors="ignore").casefold().encode()
+            folded = _fold(letter)
+            if folded != letter and (not folded or self._characters.intersection(folded)):
+                return _fold(encoded.decode(errors="ignore")).encode()
         return encoded.lower()
 
     def excerpt(self, text: str) -> str | None:
-        folded = text.casefold()
+        folded = _fold(text)
         if (match := self._pattern.search(folded)) is None:
             return None
         start, stop = match.span()
         if len(folded) != len(text):  # as where ß became ss
-            places = [at for at, letter in enumerate(text) for _ in letter.casefold()]
+            places = [at for at, letter in enumerate(text) for _ in _fold(letter)]
             start, stop = places[start], places[stop - 1] + 1
         start = max(min(start - max(LONGEST - (stop - start), 0) // 2, len(text) - LONGEST), 0)
         return text[start : max(start + LONGEST, stop)]

@@ -26,6 +26,7 @@ _USERS_OWN, _NAMED_MONTH = 1.6, 2.5
 _SUBSTANCE, _SUBSTANTIAL = 0.3, 40  # more for a message of up to this many terms
 _NOTE = 3.0  # as for a user's substantial message, and for the neighbours that a note lacks
 _MEANING = 0.4
+_TERMS_OF_A_PART = 3
 _REBUILD_SHARE = 8
 
 
@@ -118,14 +119,15 @@ class Ranking:
         return [self._ranked(entry, score, by_row) for entry, score in best]
 
     def _by_keyword(self, query: str) -> Floats:
-        """A word counts where most of its terms are."""
+        """A word counts where most of its terms are, or enough for one part of a compound."""
         scores, words = np.zeros(len(self._rows), np.float32), query_words(query)
         by_term = self._by_term([term for word in words for term in word])
         for word in words:
             found = list(islice(by_term, len(word)))
             held = np.bincount(np.concatenate([rows for rows, _ in found])) if word[1:] else None
+            enough = min(len(word) // 2 + 1, _TERMS_OF_A_PART)
             for rows, score in found:
-                scores[rows] += score if held is None else score * (2 * held[rows] > len(word))
+                scores[rows] += score if held is None else score * (held[rows] >= enough)
         return scores
 
     def _by_term(self, terms: Sequence[int]) -> Iterator[tuple[NDArray[np.intp], Floats]]:

@@ -8,7 +8,7 @@ from hashlib import blake2b
 import regex
 import Stemmer
 
-SCHEME = f"1 {Stemmer.version()}"
+SCHEME = f"2 {Stemmer.version()}"
 """Stored with an index, which is made anew once its terms would come out otherwise."""
 
 TERM_BITS = 36
@@ -24,6 +24,7 @@ _SYLLABLE = regex.compile(f"[{_SYLLABLES}]")
 _EVIDENT_WORD = regex.compile(r"(?<!\p{Han})\p{Han}{2}(?!\p{Han})|\p{Katakana}[\p{Katakana}ー]+")
 _ASCII = str.maketrans({n: chr(n).lower() if chr(n).isalnum() else " " for n in range(128)})
 _ACCENTS = regex.compile(r"(?<=[\p{Latin}\p{Greek}\p{Hebrew}\p{Arabic}])\p{Mn}+")
+_PLAIN = str.maketrans("\u0131łøđ", "ilod")  # letters that do not decompose
 _LANGUAGES = {"CYRILLIC": "russian", "GREEK": "greek", "ARABIC": "arabic", "DEVANAGARI": "hindi"}
 _LONGEST_WORD = 100
 
@@ -40,7 +41,8 @@ def words(text: str) -> list[str]:
     if text.isascii():
         return text.translate(_ASCII).split()
     found: list[str] = []
-    for match in _WORD.finditer(unicodedata.normalize("NFKC", text).casefold()):
+    text = unicodedata.normalize("NFKC", text).casefold().replace("\N{SOFT HYPHEN}", "")
+    for match in _WORD.finditer(text):
         if (run := match[1]) is None or len(run) == 1:
             found.append(match[0])
         else:
@@ -77,7 +79,9 @@ _stemmers = _Stemmers()
 
 @lru_cache(1 << 16)
 def _term(word: str) -> int:
+    if word.isdecimal():  # in any script
+        word = "".join(str(int(digit)) for digit in word)
     script = unicodedata.name(word[0], "").partition(" ")[0]
     word = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFD", word)))
-    stem: str = _stemmers.of[_LANGUAGES.get(script, "english")].stemWord(word)
+    stem: str = _stemmers.of[_LANGUAGES.get(script, "english")].stemWord(word.translate(_PLAIN))
     return int.from_bytes(blake2b(stem.encode(), digest_size=8).digest()) >> 64 - TERM_BITS
