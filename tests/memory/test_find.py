@@ -43,10 +43,7 @@ async def test_find_gives_each_message_with_the_phrase_the_latest_conversation_f
         (message([{"type": "tool_use", "id": "1", "input": {"n": 48151}}], "assistant"), ": 48151"),
         (message("half \ud800 pair"), "half \ud800"),
         (message("300 \u212a, ﬁne ☃"), "300 k, fine ☃"),
-        (message("CAFÉ au lait"), "\ufeffcafé au"),
-        (message("İZMİR"), "izmir"),
-        (message("İZMİR".lower()), "IZMIR"),
-        (message("ISPARTA"), "\u0131sparta"),
+        (message("CAFÉ au lait"), "café au"),
     ],
 )
 async def test_find_takes_any_text_as_text_in_any_letter_case(open_store, stored, phrase):
@@ -57,6 +54,20 @@ async def test_find_takes_any_text_as_text_in_any_letter_case(open_store, stored
     assert phrase.casefold() in hit.text.casefold() and len(hit.text) <= LONGEST
     with pytest.raises(ValueError, match="empty"):
         store.find(" ")
+
+
+@pytest.mark.parametrize(
+    ("text", "phrase"),
+    [
+        ("İZMİR", "izmir"),
+        ("İZMİR".lower(), "IZMIR"),
+        ("ISPARTA", "\u0131sparta"),
+        ("green\r\ntea", "\ufeffgreen tea"),
+    ],
+)
+async def test_find_knows_turkish_letter_case_and_ignores_a_bom(open_store, text, phrase):
+    await say(store := open_store("memory://"), "a", "ann", "coffee", text)
+    assert [hit.text for hit in await collect(store.find(phrase))] == [text]
 
 
 async def test_find_reads_the_commits_of_all_its_hits_together(open_store, monkeypatch):
