@@ -11,7 +11,8 @@ from turnstate.history.shortening import ALL, MASK, MASK_RESULTS, Cut
 # Each change costs the provider's cached prefix, so it makes room for several requests.
 # These are shares of the budget. benchmarks/window.py measures the trade.
 FILL = 0.75
-FILL_IN_A_LOOP = 0.5  # where requests come fastest, and what goes is the least missed
+FILL_IN_A_LOOP = 0.4  # where requests come fastest, and what goes is the least missed
+_FILL_OF_MARKERS = 0.875
 # One large exchange must not leave the model with next to nothing.
 _SPARSE, _FILL_IF_SPARSE = 0.4, 0.9
 _LEAST_CHARACTERS, _MOST_TRIES = 200, 10
@@ -95,13 +96,15 @@ class Fitting:
         whole = self._sum(newest)
         needed = self._needed(newest)
         uncut = self._sum(list(needed))
-        least = _sum([self._size(b, None if b.opens else MASK_RESULTS) for b in needed])
-        if self._share(least, whole) > 1:
-            return False
+        needs_a_cut = self._share(uncut, whole) > 1
+        if needs_a_cut:
+            least = _sum([self._size(b, None if b.opens else MASK_RESULTS) for b in needed])
+            if self._share(least, whole) > 1:
+                return False
         if max(self._scale.shares(asked)) <= 1 - FILL:
             return True
         without = _sum([whole, asked])
-        spares_a_cut = self._share(uncut, without) <= 1 < self._share(uncut, whole)
+        spares_a_cut = needs_a_cut and self._share(uncut, without) <= 1
         return self._share(whole, without) > 1 and not spares_a_cut
 
     def _shorten_newest(self, exchange: list[Block]) -> None:
@@ -125,7 +128,7 @@ class Fitting:
             self._drop([others.pop()])
         # What cannot go, such as a long system prompt, must not take all the room from the steps.
         fixed = self._weight(list(map(sub, self._total, self._sum(others))))
-        fill = max(fill, min(FILL, (1 + 2 * fixed) / 3))
+        fill = max(fill, min(FILL, fixed + (1 - fixed) / 4))
         for block in blocks if mask_last else blocks[:-1]:
             if self._weight(self._total) <= fill:
                 break
@@ -135,8 +138,10 @@ class Fitting:
         hidden = sum(len(item.raw) for block in masked for item in block.items)
         # To drop a step changes the whole prefix, so that waits until markers fill the room.
         # The newest result does not count, as it will give way to one soon.
-        settled = self._weight(self._with(blocks[-1], MASK_RESULTS))
-        if settled > FILL or self._weight(self._total) > 1 or hidden > _MOST_HIDDEN:
+        weight = settled = self._weight(self._total)
+        if weight > _FILL_OF_MARKERS:
+            settled = self._weight(self._with(blocks[-1], MASK_RESULTS))
+        if settled > _FILL_OF_MARKERS or weight > 1 or hidden > _MOST_HIDDEN:
             while others and (self._weight(self._total) > fill or hidden > _MOST_HIDDEN / 2):
                 hidden -= sum(len(item.raw) for item in others[-1].items)
                 self._drop([others.pop()])
