@@ -84,7 +84,10 @@ class Scale:
                 self._measures.append(measure)
 
     def size(self, items: Sequence[Item]) -> Size:
-        return [len(items), *[sum(map(measure, items)) for measure in self._measures]]
+        size: list[float] = [len(items)]
+        for measure in self._measures:
+            size.append(sum(map(measure, items)))
+        return size
 
     def shares(self, size: Size) -> list[float]:
         return list(map(truediv, size, self._limits))

@@ -95,7 +95,7 @@ async def plan(reader: Reader, keep: int, budget: Budget) -> Plan | None:
     if furthest <= floor:
         return None
     items = await reader.items(floor, reader.length)
-    dialect = dialect_of([lead, items], None, bool(lead))
+    dialect = dialect_of(lead, items)
     blocks = (await Stretch.of(reader, [(floor, items)], dialect, None)).blocks
     cuts = [n for n, block in enumerate(blocks) if n and block.position <= furthest]
     exchange = max((n for n in cuts if blocks[n].opens), default=0)

@@ -7,7 +7,7 @@ import json
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import wraps
-from typing import Any, Literal, NamedTuple, TypeVarTuple, cast
+from typing import Any, Literal, TypeVarTuple, cast
 
 from turnstate.format.codec import decode, encode
 from turnstate.history import formats
@@ -25,7 +25,8 @@ _KINDS: dict[str, Kind] = {"system": "system", "user": "user", "assistant": "mod
 _LARGE = 64 * 1024
 
 
-class Tool(NamedTuple):
+@dataclass(slots=True, unsafe_hash=True)
+class Tool:
     """A call or a result."""
 
     id: str | None
@@ -91,9 +92,30 @@ def outline(reading: Reading) -> Item:
     kind = _KINDS.get(reading.role, "other")
     item = Item(kind, format_, fits, format_ if tells else None, reading.id)
     item.marks, item.speaks = len(reading.marks), kind == "user"
-    said = [part for part in parts if not part.is_blank]
-    if any(part.kind != "text" or part.in_force for part in said):
-        _note_parts(item, reading, said)
+    said = thoughts = 0
+    tools: list[tuple[Part, Tool]] = []
+    for n, part in enumerate(parts):
+        if part.is_blank:
+            continue
+        said += 1
+        if part.kind == "thinking":
+            thoughts += 1
+            item.signed |= part.signed
+        elif part.kind in ("tool_call", "tool_result"):
+            tools.append(
+                (part, Tool(part.call_id, part.name, n, part.outcome == "running", format_))
+            )
+        if part.in_force:
+            item.in_force = f"{item.in_force} {part.in_force}" if item.in_force else part.in_force
+        for each in part.media or (part,):
+            if each.medium:
+                item.has_media = True
+                item.images += each.medium.kind == "image"
+                item.documents += each.medium.kind == "document"
+    if thoughts:
+        item.thinks, item.only_thinks = True, kind == "model" and thoughts == said
+    if tools:
+        _note_tools(item, tools, len(parts))
     has_flaws = reading.fixes or reading.blanks or not said or item.only_thinks
     item.untidy = bool(has_flaws and format_.repaired) or bool(
         item.server_calls or item.server_results
@@ -101,46 +123,36 @@ def outline(reading: Reading) -> Item:
     return item
 
 
-def _note_parts(item: Item, reading: Reading, said: list[Part]) -> None:
-    calls: dict[bool, list[Tool]] = {False: [], True: []}
-    results: dict[bool, list[Tool]] = {False: [], True: []}
-    for n, part in enumerate(reading.parts):
-        if part.kind in ("tool_call", "tool_result"):
-            item.uses_tools = True
-            item.uses_server |= part.server
-            item.follows |= part.nested
-            if part.kind == "tool_result":
-                item.output = max(item.output, len(part.text))
-            tool = Tool(part.call_id, part.name, n, part.outcome == "running", item.format)
-            if part.kind == "tool_call":
-                calls[part.server].append(tool)
-            elif own := next((c for c in calls[part.server] if tool.answers(c)), None):
-                calls[part.server].remove(own)
-            else:
-                results[part.server].append(tool)
-        for each in part.media or (part,):
-            if each.medium:
-                item.has_media = True
-                item.images += each.medium.kind == "image"
-                item.documents += each.medium.kind == "document"
-    item.thinks = any(part.kind == "thinking" for part in said)
-    item.only_thinks = item.kind == "model" and all(part.kind == "thinking" for part in said)
-    item.signed = any(part.signed for part in said)
-    item.in_force = " ".join(part.in_force for part in said if part.in_force) or None
+def _note_tools(item: Item, tools: list[tuple[Part, Tool]], parts: int) -> None:
+    calls: tuple[list[Tool], list[Tool]] = [], []  # the client's, and the server's
+    results: tuple[list[Tool], list[Tool]] = [], []
+    item.uses_tools, seen, lead = True, 0, True
+    for part, tool in tools:
+        item.uses_server |= part.server
+        item.follows |= part.nested
+        waiting = calls[part.server]
+        if part.kind == "tool_call":
+            waiting.append(tool)
+            continue
+        item.output = max(item.output, len(part.text))
+        lead &= part.path[-1:] in ((), (seen,))
+        seen += 1
+        if waiting and (own := next(filter(tool.answers, waiting), None)):
+            waiting.remove(own)
+        else:
+            results[part.server].append(tool)
     item.follows |= bool(results[True])
     if item.format.pairs_server_tools:
         item.server_calls, item.server_results = calls[True], results[True]
-    tools: Sequence[Tool] = ()
     if item.kind == "model":
-        tools = item.calls = calls[False]
+        item.calls = calls[False]
     elif results[False]:
-        tools = item.results = results[False]
-        item.kind, item.has_more = "results", len(reading.parts) > len(tools)
-        opening = [part.path for part in reading.parts if part.kind == "tool_result"]
-        item.results_lead = all(path[-1:] in ((), (n,)) for n, path in enumerate(opening))
-    names = [tool.id or tool.name for tool in tools]
-    if names and len(set(names)) == len(names) and not item.has_more and item.results_lead:
-        item.pairing = None if any(t.runs_on for t in tools) else (item.format.name, *names)
+        item.kind, item.results, item.results_lead = "results", results[False], lead
+        item.has_more = parts > len(item.results)
+    if (paired := item.calls or item.results) and item.results_lead and not item.has_more:
+        names = [tool.id or tool.name for tool in paired if not tool.runs_on]
+        if len(set(names)) == len(paired):
+            item.pairing = item.format.name, *names
 
 
 _items: Memo[Item] = Memo(24 * 1024 * 1024)
@@ -148,10 +160,11 @@ _derived: Memo[tuple[Item, ...]] = Memo(24 * 1024 * 1024)
 
 
 def items_of(raws: Sequence[bytes]) -> list[Item]:
-    found = _items.recent(raws)
-    if all(found):
-        return cast(list[Item], found)
-    return [item or _item(raw) for item, raw in zip(found, raws, strict=True)]
+    found, at = _items.recent(raws), -1
+    for _ in range(found.count(None)):
+        at = found.index(None, at + 1)
+        found[at] = _item(raws[at])
+    return cast("list[Item]", found)
 
 
 def _item(raw: bytes) -> Item:

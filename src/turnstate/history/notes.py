@@ -4,6 +4,7 @@ A note is a list. Fields may be added at its end, and those that are not known a
 """
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from turnstate.format.codec import decode, encode, encode_unchecked
@@ -15,6 +16,7 @@ LANDMARKS = "landmarks"
 DERIVED = "derived/"  # and a name: how many messages a value was worked out from, and the value
 NAMES = (SUMMARY, STARTS, PROVIDED, LANDMARKS)
 BUDGETS_KEPT = 4
+_KEPT_LOADED = 256  # of the notes that each window reads and few change
 
 
 class Summary(NamedTuple):
@@ -66,6 +68,7 @@ class Starts(NamedTuple):
     stale: int = 0  # thinking before this position is left out under every budget
 
     @classmethod
+    @lru_cache(_KEPT_LOADED)
     def load(cls, raw: bytes | None) -> "Starts":
         if raw is None:
             return cls([])
@@ -108,8 +111,11 @@ class Landmarks(NamedTuple):
 
     @classmethod
     def load(cls, raw: bytes | None, length: int) -> "Landmarks":
-        if raw is None:
-            return cls([], length, {})
+        return cls([], length, {}) if raw is None else cls._decoded(raw)
+
+    @classmethod
+    @lru_cache(_KEPT_LOADED)
+    def _decoded(cls, raw: bytes) -> "Landmarks":
         in_force, unsearched, calls, *_ = decode(raw)
         found = {(position, nth): call for position, nth, call, *_ in calls}
         return cls([(position, key) for position, key, *_ in in_force], unsearched, found)

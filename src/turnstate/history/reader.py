@@ -53,8 +53,8 @@ class Reader:
 
     async def raws(self, start: int, stop: int) -> list[bytes]:
         raws: list[bytes] = []
-        if self._timeline is not None and start < min(stop, self.stored):
-            raws = await self._timeline.read(start, min(stop, self.stored))
+        if self._timeline is not None and start < (end := min(stop, self.stored)):
+            raws = await self._timeline.read(start, end)
             self.require_unchanged()
         if stop > self.stored:
             return [*raws, *self._pending[max(0, start - self.stored) : stop - self.stored]]
@@ -83,7 +83,7 @@ class Reader:
                 found += landmarks.in_force_among(raws, start)
             known = Landmarks(found + known.in_force, 0, known.calls)
             self.set_note(LANDMARKS, known.dump(), quiet=True)
-        return [*known.in_force, *landmarks.in_force_among(self._pending, self.stored)]
+        return known.in_force + landmarks.in_force_among(self._pending, self.stored)
 
     async def calls_for(self, strays: Mapping[Stray, Item]) -> dict[Stray, Item | None]:
         """The message that asked for each of these results, however long ago."""

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import NamedTuple
 
 from turnstate.history import formats, steps, tidying, translation
 from turnstate.history.formats.format import Format, ProviderFormat
@@ -27,13 +26,16 @@ class Block:
     opens: bool  # an exchange
 
 
-class _Settled(NamedTuple):
+@dataclass(slots=True)
+class _Settled:
     """Blocks that needed no repair, and that no later message can change."""
 
     items: list[Item]  # theirs as stored, and then the one that starts the next block
     blocks: list[Block]
+    size: int
 
 
+_NONE_SETTLED = _Settled([], [], 0)
 _settled: Memo[_Settled] = Memo(16 * 1024 * 1024)
 _SIZE, _UNTIDY = attrgetter("size"), attrgetter("untidy")
 
@@ -55,13 +57,16 @@ class Repair:
         earlier, key = len(self.blocks), (first, self._dialect, self._target, *items[:3])
         settled, _ = _settled.get(key)
         if settled is None or items[: len(settled.items)] != settled.items:
-            settled = _Settled([], [])
+            settled = _NONE_SETTLED
         done = max(len(settled.items) - 1, 0)
         self.blocks += settled.blocks
         last_sound = self._add(items[done:], first + done, is_newest)
         if last_sound and not self._dialect.after_results:
-            now = _Settled(items[: last_sound[0] - first + 1], self.blocks[earlier : last_sound[1]])
-            _settled.put(key, now, sum(map(_SIZE, now.items)))
+            stop = last_sound[0] - first + 1
+            size = settled.size + sum(map(_SIZE, items[len(settled.items) : stop]))
+            _settled.put(
+                key, _Settled(items[:stop], self.blocks[earlier : last_sound[1]], size), size
+            )
         if is_newest and items and self.blocks:
             self._end_on_user(items[-1])
         if self._dialect.after_results:

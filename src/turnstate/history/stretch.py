@@ -1,7 +1,6 @@
 """Some of a history's messages as repaired blocks, and what their provider is."""
 
-from collections.abc import Iterable, Sequence
-from operator import attrgetter
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from turnstate.history import formats
@@ -14,11 +13,11 @@ from turnstate.history.repair import Block, Repair, Stray
 Run = tuple[int, list[Item]]
 """Messages in a row, and the position of the first."""
 
-_DIALECT = attrgetter("dialect")
 _FIRST_STEP = 32
 
 
-class Stretch(NamedTuple):
+@dataclass(slots=True)
+class Stretch:
     blocks: list[Block]
     dialect: Format
 
@@ -52,19 +51,21 @@ class Stretch(NamedTuple):
 
 
 def dialect_of(
-    runs: Iterable[Sequence[Item]], target: Format | None, has_lead: bool, noted: str = ""
+    lead: list[Item], items: list[Item], target: Format | None = None, noted: str = ""
 ) -> Format:
     """The format whose rules hold: the one asked for, or else the one that was used last."""
-    found: Format | None = formats.PROVIDERS.get(noted)
-    for items in runs:
-        shown = next(filter(None, map(_DIALECT, reversed(items))), None)
-        if shown is formats.CHAT:  # whose results look the same for every service
-            replies = (item.dialect for item in reversed(items) if item.calls)
-            shown = formats.MISTRAL if next(replies, None) is formats.MISTRAL else shown
-        found = shown or found
+    found: Format | None = None
+    for item in reversed(lead + items):
+        found = found or item.dialect
+        if found is formats.CHAT and item.calls:  # its results look the same for every service
+            found = formats.MISTRAL if item.dialect is formats.MISTRAL else found
+            break
+        if found and found is not formats.CHAT:
+            break
+    found = found or formats.PROVIDERS.get(noted)
     if target and not (found and found.name == target.name):
         return target
-    return found or (formats.CHAT if has_lead else formats.PLAIN)  # Anthropic takes no such lead
+    return found or (formats.CHAT if lead else formats.PLAIN)  # Anthropic takes no such lead
 
 
 def from_a_known_step(items: list[Item]) -> int:
@@ -89,7 +90,7 @@ async def _newest_exchange(reader: Reader, lead: list[Item]) -> Stretch:
         items = await more_of(reader, items, len(lead))
         first = reader.length - len(items)
         skipped = from_a_known_step(items) if first > len(lead) else 0
-        dialect = dialect_of([items], None, bool(lead))
+        dialect = dialect_of(lead, items)
         stretch = await Stretch.of(reader, [(first + skipped, items[skipped:])], dialect, None)
         opens = [n for n, block in enumerate(stretch.blocks) if block.opens]
         if opens or first <= len(lead):

@@ -35,6 +35,7 @@ _SEALED = frozenset(
     {"signature", "encrypted_content", "thoughtSignature", "thought_signature", "redactedContent"}
 )
 _FRAMING = frozenset({"role", "content", "parts", "type", "text"})
+_COLLECTIONS = list, tuple, set, frozenset
 
 
 def estimate_tokens(message: Any) -> int:
@@ -60,33 +61,35 @@ def tokens_of(message: Any, reading: Reading) -> int:
     return tokens + (eighths + 7) // 8
 
 
-def _gather(value: Any, texts: list[str]) -> int:
-    """Add the text in `value` to `texts`, and return the tokens of all else in it."""
-    if isinstance(value, str):
-        if value.startswith("data:") and ";base64," in value[:200] and " " not in value:
-            return PER_MEDIUM
-        texts.append(value)
-        return 0
-    if isinstance(value, dict):
-        return _gather_fields(value, texts)
-    if isinstance(value, list | tuple | set | frozenset):
-        return len(value) + sum([_gather(inner, texts) for inner in value])
-    if isinstance(value, bytes):
-        return PER_MEDIUM
-    if isinstance(value, int):
-        return 1 + value.bit_length() // 3
-    texts.append("" if value is None else str(value))
-    return 1
-
-
-def _gather_fields(fields: dict[Any, Any], texts: list[str]) -> int:
-    is_sealed = fields.get("type") == "redacted_thinking"
-    tokens = 0
-    for key, value in fields.items():
-        if key in _FRAMING:
-            tokens += _gather(value, texts)
-        elif (is_sealed or key in _SEALED) and isinstance(value, str | bytes):
-            tokens += len(value) // 4
+def _gather(message: Any, texts: list[str]) -> int:
+    """Add the text in `message` to `texts`, and return the tokens of all else in it."""
+    tokens, values = 0, [message]
+    for value in values:  # which grows by what they hold
+        if isinstance(value, str):
+            if value[:5] == "data:" and ";base64," in value[:200] and " " not in value:
+                tokens += PER_MEDIUM
+            else:
+                texts.append(value)
+        elif isinstance(value, dict):
+            is_sealed = value.get("type") == "redacted_thinking"
+            for key, inner in value.items():
+                if key in _FRAMING:
+                    values.append(inner)
+                elif (is_sealed or key in _SEALED) and isinstance(inner, str | bytes):
+                    tokens += len(inner) // 4
+                else:
+                    tokens += 2
+                    values += key, inner
+        elif value is None:
+            tokens += 1
+        elif isinstance(value, _COLLECTIONS):
+            tokens += len(value)
+            values += value
+        elif isinstance(value, bytes):
+            tokens += PER_MEDIUM
+        elif isinstance(value, int):
+            tokens += 1 + value.bit_length() // 3
         else:
-            tokens += 2 + _gather(key, texts) + _gather(value, texts)
+            tokens += 1
+            texts.append(str(value))
     return tokens

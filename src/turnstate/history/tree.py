@@ -44,7 +44,7 @@ def fields(value: object) -> Message:
 
 def pieces(value: object, path: Path) -> list[tuple[Any, Path]]:
     """What a list holds, each with its path. Any other value is its own one piece."""
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [(piece, (*path, n)) for n, piece in enumerate(value)]
     return [] if value is None else [(value, path)]
 

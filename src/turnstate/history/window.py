@@ -4,9 +4,11 @@ A budget's `Start` says which messages its window holds and how they are shorten
 made from that note. If it does not fit, the note is changed and the window is made again.
 """
 
+from bisect import insort
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 from turnstate.history import formats, request, stretch, tidying
 from turnstate.history.budget import Budget, Scale
@@ -22,12 +24,13 @@ from turnstate.history.translation import SUMMARY_LABEL, translated
 
 OPENING = "[The conversation starts here.]"
 _SEEN_STEP = 32
-_SIGNED = attrgetter("signed")
+_POSITION, _SIGNED, _UNTIDY = map(attrgetter, ("position", "signed", "untidy"))
 
 
-class Window(NamedTuple):
+@dataclass(slots=True)
+class Window:
     front: list[Item]  # the system messages, what is in force, and the summary
-    body: list[tuple[int, Sequence[Item]]]  # each block's position, and what is shown of it
+    body: list[Block]  # as they are shown
     items: list[Item]  # all of those
     dialect: Format
 
@@ -38,7 +41,8 @@ class Window(NamedTuple):
         return request.messages_of(self.finished(), self.dialect)
 
 
-class _Draft(NamedTuple):
+@dataclass(slots=True)
+class _Draft:
     window: Window
     start: Start
     blocks: list[Block]
@@ -147,12 +151,10 @@ class _Choice:
 
     async def _drafted(self, start: Start, runs: list[Run], is_partial: bool) -> _Draft:
         in_force = await self._in_force(start, runs) if not is_partial else []
-        dialect = stretch.dialect_of(
-            [self.lead, [item for _, item in in_force], *[items for _, items in runs]],
-            self.target,
-            bool(self.lead),
-            start.dialect,
-        )
+        stored = [item for _, item in in_force]
+        for _, items in runs:
+            stored += items
+        dialect = stretch.dialect_of(self.lead, stored, self.target, start.dialect)
         found = await Stretch.of(self.reader, runs, dialect, self.target)
         blocks = found.blocks
         if is_partial:
@@ -162,24 +164,25 @@ class _Choice:
             front += self._open_on_a_user(front, blocks, dialect)
 
         loop, stale = None, 0
-        if any(any(map(_SIGNED, items)) for _, items in runs):
+        if any(map(_SIGNED, stored)):
             loop = found.signed_loop(self.target)
             start, stale = self._staleness(start, None if loop is None else blocks[loop].position)
             if loop is not None and blocks[_last_signed(blocks)].position < stale:
                 loop = None
-        cuts = _cuts_of(start)
-        body: list[tuple[int, Sequence[Item]]]
+        cuts, body, items = _cuts_of(start), blocks.copy(), front.copy()
         if stale or cuts or self.target:
-            body = [(b.position, self._show(b, cuts.get(b.position), stale)) for b in blocks]
-        else:
-            body = [(block.position, block.items) for block in blocks]
-        if between := [each for each in in_force if not _comes_first(each, runs[0][0])]:
-            body += [(position, self._translated([item])) for position, item in between]
-            body.sort(key=lambda each: each[0])
+            for n, block in enumerate(blocks):
+                if (shown := self._show(block, cuts.get(block.position), stale)) is not block.items:
+                    body[n] = Block(block.position, list(shown), block.opens)
+        for position, item in in_force:
+            if not _comes_first(position, item, runs[0][0]):
+                insort(body, Block(position, list(self._translated([item])), False), key=_POSITION)
+        for block in body:
+            items += block.items
         if dialect is not formats.PLAIN and not self.target and start.dialect != dialect.name:
             start = start._replace(dialect=dialect.name)
         scale = Scale(self.budget, dialect, self._counts)
-        window = Window(front, body, front + [item for _, items in body for item in items], dialect)
+        window = Window(front, body, items, dialect)
         return _Draft(window, start, blocks, scale, is_partial, loop, stale)
 
     def _staleness(self, start: Start, loop: int | None) -> tuple[Start, int]:
@@ -197,9 +200,11 @@ class _Choice:
         """What still holds of the messages that are left out."""
         if runs[0][0] <= len(self.lead) and not start.gaps:
             return []
+        if not (known := await self.reader.in_force()):
+            return []
         latest = {
             key: position
-            for position, key in await self.reader.in_force()
+            for position, key in known
             if len(self.lead) <= position < self.reader.length
             and not any(first <= position < first + len(items) for first, items in runs)
         }
@@ -211,10 +216,12 @@ class _Choice:
 
     def _front(self, in_force: list[tuple[int, Item]], first: int, dialect: Format) -> list[Item]:
         front = self.lead
-        if any(item.untidy for item in front):
+        if any(map(_UNTIDY, front)):
             front = [e for item in front for e in tidying.tidied([item], dialect.takes_blanks)]
         front = list(translated(front, self.target, True) if self.target and front else front)
-        for item in [each[1] for each in in_force if _comes_first(each, first)]:
+        for position, item in in_force:
+            if not _comes_first(position, item, first):
+                continue
             # A compaction stands for all before it, so a prompt in a user's message must follow it.
             is_first = item.kind == "model" and any(each.kind == "user" for each in front)
             shown = list(self._translated([item]))
@@ -261,7 +268,7 @@ class _Choice:
         stale = length if draft.loop is None else draft.stale
         cuts = _cuts_of(start)
         positions = {block.position for block in blocks}
-        fixed = [i for at, items in draft.window.body if at not in positions for i in items]
+        fixed = [i for b in draft.window.body if b.position not in positions for i in b.items]
         fitting = Fitting(
             blocks,
             {position: cut for position, cut in cuts.items() if position in positions},
@@ -321,8 +328,8 @@ def _cuts_of(start: Start) -> dict[int, Cut]:
     return {cut[0]: Cut(*cut[1:4]) for cut in start.cuts}
 
 
-def _comes_first(in_force: tuple[int, Item], first: int) -> bool:
-    return in_force[0] < first or "compaction" in (in_force[1].in_force or "")
+def _comes_first(position: int, in_force: Item, first: int) -> bool:
+    return position < first or "compaction" in (in_force.in_force or "")
 
 
 def _merged(gaps: list[list[int]]) -> list[list[int]]:

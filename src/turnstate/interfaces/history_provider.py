@@ -113,13 +113,13 @@ class ChatHistoryProvider:
 
         async def stored_part(reader: Reader) -> list[Any]:
             window = await choose_window(reader.followed_by(request), self._budget)
-            body = [each for each in window.body if each[0] < reader.stored]
-            later = [position for position, _ in window.body[len(body) :]]
-            if body and later[:1] != [reader.stored]:
-                body[-1] = body[-1][0], await reader.items(body[-1][0], reader.stored)
-            shown = window.front + [item for _, items in body for item in items]
+            body = [block.items for block in window.body if block.position < reader.stored]
+            later = window.body[len(body) :]
+            if body and not (later and later[0].position == reader.stored):
+                body[-1] = await reader.items(window.body[len(body) - 1].position, reader.stored)
+            shown = window.front + [item for items in body for item in items]
             if not any(item.calls for item in items_of(request)):  # so these are for late results
-                shown += [i for _, items in window.body[len(body) :] for i in items if i.calls]
+                shown += [item for block in later for item in block.items if item.calls]
             return decode_many([item.raw for item in shown])
 
         return await reading(_timeline_of(context.turn), stored_part)

@@ -14,7 +14,7 @@ UNNAMED = "unnamed_tool"
 PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 PDF = "application/pdf"
 
-_ROLES: dict[str | None, Role] = {
+_ROLES: dict[str, Role] = {
     "system": "system",
     "developer": "system",
     "user": "user",
@@ -32,7 +32,7 @@ _OUTCOMES: dict[str | None, Outcome] = {
 
 
 def role_of(role: object) -> Role:
-    return _ROLES.get(string(role), "unknown")
+    return _ROLES.get(role, "unknown") if isinstance(role, str) else "unknown"
 
 
 def outcome_of(status: object, failed: object = None) -> Outcome:
@@ -104,7 +104,7 @@ def call(name: Any, call_id: Any, arguments: Any, path: Path, **details: Any) ->
 def result(name: Any, call_id: Any, output: Any, path: Path, key: str, **details: Any) -> Part:
     """`output` is under `key` in the result at `path`. Only a list can hold pieces of content."""
     part = Part("tool_result", "", string(name), string(call_id), path=path, **details)
-    if not isinstance(output, list | tuple):
+    if not isinstance(output, (list, tuple)):
         part.text = as_text(output)
         return part
     inner = pieces(output, (*path, key))
