@@ -405,3 +405,11 @@ def test_no_shape_of_message_makes_a_window_fail(window_of):
         assert user("last") in window
 
     holds()
+
+
+@pytest.mark.parametrize("f", [CHAT, ANTHROPIC, GEMINI])
+@pytest.mark.parametrize("options", [{}, {"max_messages": 3}, {"format": "bedrock"}])
+async def test_the_letter_case_of_a_role_changes_nothing(window_of, f, options):
+    history = [user("a", f), says("b", f), user("c", f), *step(f), says("d", f), user("e", f)]
+    titled = [{**message, "role": message["role"].title()} for message in history]
+    assert await window_of(titled, **options) == await window_of(history, **options)

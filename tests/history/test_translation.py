@@ -203,3 +203,13 @@ async def test_ids_and_names_that_a_provider_would_refuse_are_replaced(window_of
 async def test_an_unknown_format_is_refused_with_the_known_ones(window_of):
     with pytest.raises(ValueError, match=r"'openai-chat'.*not 'openai'"):
         await window_of([], format="openai")
+
+
+@pytest.mark.parametrize(
+    "value", ["NaN", "1e999", "[" * 300 + "]" * 300], ids=["nan", "inf", "deep"]
+)
+async def test_arguments_that_no_request_could_hold_as_an_object_go_as_text(window_of, value):
+    history = [user(), *step(CHAT)]
+    text = history[1]["tool_calls"][0]["function"]["arguments"] = f'{{"a": {value}}}'
+    window = await window_of(history, format="anthropic")
+    assert window[1]["content"][0]["input"] == {"input": text}

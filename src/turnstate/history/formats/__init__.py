@@ -52,6 +52,12 @@ def read(message: Any) -> Reading:
     reading = (
         _format_of(message).read(message) if isinstance(message, dict) else _UNKNOWN.read(message)
     )
+    if reading.role == "unknown" and (role := string(fields(message).get("role"))):
+        lower = role.lower()
+        if lower != role and content.role_of(lower) != "unknown":
+            reading = read({**message, "role": lower})
+            reading.fixes.append((("role",), lower))
+            return reading
     parts = reading.parts
     if parts and parts[0].kind == "tool_result" and all(p.kind == "tool_result" for p in parts):
         is_the_models = reading.role == "assistant" and all(part.server for part in parts)

@@ -1,6 +1,7 @@
 """Reads the pieces of content that the formats share: text, media, citations and results."""
 
 import json
+import math
 import zlib
 from typing import Any
 
@@ -13,6 +14,7 @@ NO_OUTPUT = "[no output]"
 UNNAMED = "unnamed_tool"
 PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 PDF = "application/pdf"
+_DEEPEST = 100  # leaves room for the message around them
 
 _ROLES: dict[str, Role] = {
     "system": "system",
@@ -150,7 +152,7 @@ def mend_call(reading: Reading, body: Message, path: Path, key: str, *, as_json:
         reading.fixes.append(((*path, "name"), UNNAMED))
     arguments = body.get(key)
     if not as_json and not isinstance(arguments, dict):
-        reading.fixes.append(((*path, key), fields(parsed(arguments))))
+        reading.fixes.append(((*path, key), _object_in(arguments) or {}))
     elif as_json and parsed(arguments) is None:
         reading.fixes.append(((*path, key), as_text(fields(arguments))))
 
@@ -162,10 +164,22 @@ def parsed(text: Any) -> Any:
         return None
 
 
+def _object_in(text: Any) -> Message | None:
+    """Not one that no request could hold: with NaN or an infinity, or nested too deep."""
+    level = [value := parsed(text)]
+    for _ in range(_DEEPEST):
+        if any(isinstance(each, float) and not math.isfinite(each) for each in level):
+            break
+        holders = [each for each in level if isinstance(each, (dict, list))]
+        level = [v for each in holders for v in (each.values() if isinstance(each, dict) else each)]
+        if not level:
+            return value if isinstance(value, dict) else None
+    return None
+
+
 def arguments_of(part: Part) -> Message:
     """As an object, which a tool that takes free text has none of."""
-    value = parsed(part.text)
-    if isinstance(value, dict):
+    if (value := _object_in(part.text)) is not None:
         return value
     return {"input": part.text} if part.text else {}
 
