@@ -7,7 +7,7 @@ import pytest
 from tests.history.shapes import CHAT, calls, chat, results, says, user
 from turnstate import ChatHistoryProvider, InvokingContext
 from turnstate.format.codec import encode
-from turnstate.operate.backfill import Conversation, backfill
+from turnstate.operate.backfill import Conversation, Terms, backfill
 
 
 def effort(level):
@@ -39,7 +39,8 @@ async def test_what_an_import_adds_is_in_force(changed):
     stored = await (await changed.read("c")).history.messages()
     raws = list(map(encode, [*stored, user(), effort("none"), says(), *chat(10)]))
     wanted = Conversation("", "c", "ann", raws, [len(stored) + 1, len(stored) + 3, len(raws)])
-    await changed.documents.connector.submit(partial(backfill, changed.documents, wanted)).wait()
+    work = partial(backfill, changed.documents, wanted, Terms())
+    await changed.documents.connector.submit(work).wait()
     assert await in_force(changed) == ["none"]
     await changed.rewind("c", to=3)
     assert await in_force(changed) == ["high"]
