@@ -2,13 +2,14 @@
 
 import signal
 import sys
+from datetime import datetime, timedelta, timezone
 
 import pytest
 
 from tests.cli.support import on_terminal, spawn
 
 BOT = """
-import asyncio, os, sys, time, turnstate
+import asyncio, functools, os, sys, time, turnstate
 store = turnstate.open(os.environ["TURNSTATE_STORE"])
 
 def blocking_handle(turn):
@@ -31,6 +32,7 @@ blocking = store.sync.worker(blocking_handle, attempts=1)
 async def make():
     return worker
 
+@functools.cache
 def make_blocking():
     return asyncio.run(make())  # which, like Django's ORM, refuses to run on a loop
 """
@@ -176,3 +178,15 @@ def test_stats_a_restore_and_an_erasure_count_pending_work(cli, troubled, tmp_pa
 def test_show_lists_pending_work_also_before_a_first_turn(cli, troubled):
     assert "scheduled" in cli("show", "a").out
     assert "after try 1: KeyError" in cli("show", "b").out
+
+
+def test_a_timer_at_the_end_of_time_can_be_listed_and_dropped(cli, db):
+    db.post("c", "never", at=datetime.max.replace(tzinfo=timezone(timedelta(hours=-5))))
+    assert "never" in cli("pending")[1]
+    assert "1 timer" in cli("drop", "c", "--yes")[1]
+
+
+def test_a_kind_and_an_error_match_in_any_letter_case(cli, db):
+    db.post("c", "hi", id="m1")
+    db.worker(lambda turn: 1 / 0, attempts=1).drain()
+    assert "m1" in cli("pending", "--kind", "Message", "--error", "zerodivisionerror")[1]

@@ -28,7 +28,9 @@ ItemId = Annotated[
 Kind = Annotated[
     PendingKind | None,
     typer.Option(
-        metavar="KIND", help="Only each message, timer, question, answer, timeout, reply or turn."
+        metavar="KIND",
+        case_sensitive=False,
+        help="Only each message, timer, question, answer, timeout, reply or turn.",
     ),
 ]
 Parked = Annotated[bool, typer.Option("--parked", help="Only what is parked.")]
@@ -50,7 +52,8 @@ class _Wanted(NamedTuple):
     def items(self, store: Store) -> Iterator[Pending]:
         listed = store.sync.pending(self.conversation, kind=self.kind, parked=self.parked or None)
         for each in listed:
-            pairs = (self.id, each.id), (self.user, each.user), (self.error, each.error)
+            errors = self.error and self.error.lower(), each.error and each.error.lower()
+            pairs = (self.id, each.id), (self.user, each.user), errors
             if all(wanted in (None, found) for wanted, found in pairs):
                 yield each
 
@@ -60,7 +63,10 @@ class _Wanted(NamedTuple):
             raise typer.BadParameter("Name a conversation and an item in it, or pass --all")
         found = [each._replace(payload=None) for each in self.items(store)]
         if not (found or every):
-            raise Failure("Nothing pending matches. See `turnstate pending`.")
+            raise Failure(
+                f"Nothing pending matches in the conversation {self.conversation!r}. "
+                "See `turnstate pending`."
+            )
         if len(found) > 1 and not every:
             narrow = "Name one by its id" if self.id is None else "Add --user or --kind"
             raise Failure(f"{len(found):,} items match. {narrow}, or pass --all.")

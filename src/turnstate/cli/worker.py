@@ -7,8 +7,8 @@ import io
 import logging
 import signal
 import sys
-from collections.abc import Iterator
-from typing import Annotated
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any, TypeGuard
 
 import typer
 
@@ -41,7 +41,7 @@ def work(
     handler = logging.StreamHandler()
     handler.setFormatter(_Escaping("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     logging.basicConfig(level=logging.INFO, handlers=[handler])  # unless the program has set it up
-    if inspect.isfunction(found) and _takes_nothing(inspect.signature(found)):
+    if _takes_nothing(found):
         with _calling(address):  # outside the loop, where Django's ORM would refuse to work
             found = found()
     asyncio.run(_run(address, found, drain))
@@ -76,8 +76,12 @@ async def _worker(address: str, found: object) -> Worker:
     return found
 
 
-def _takes_nothing(signature: inspect.Signature) -> bool:
-    return all(each.default is not each.empty for each in signature.parameters.values())
+def _takes_nothing(found: Any) -> TypeGuard[Callable[[], object]]:
+    try:
+        inspect.signature(found).bind()
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 async def _run(address: str, found: object, drain: bool) -> None:

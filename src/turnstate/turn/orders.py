@@ -1,5 +1,6 @@
 """Checks what is posted, sent and asked, and makes the edits that store it."""
 
+import math
 import time
 from collections.abc import Iterable
 from datetime import datetime
@@ -69,7 +70,8 @@ def post(
             raise TypeError(f"at must be a datetime, not {type(at).__name__}.")
         if at.utcoffset() is None:
             raise ValueError("at needs a time zone, as in datetime.now(UTC). This one is naive.")
-        due = max(microseconds(at), 1)
+        # As with `after`, a century at most: `datetime.max` has no local time to be listed at.
+        due = min(max(microseconds(at), 1), _later(math.inf, "at"))
     item = Item(
         "timer" if due else "message",
         optional_id(id, "message id") or new_id(),

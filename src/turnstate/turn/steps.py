@@ -43,7 +43,7 @@ async def step(
         raise TypeError("A step takes a function and its arguments, not what calling it returns.")
     form = (PLAIN if returns is None else _typed(returns)).form()
     arguments = _digest(args, f"The step {name!r}: args")
-    progress = transaction.begin_step(name)
+    progress, result = transaction.begin_step(name), "its result"
     if progress.recorded is None:
         found = await transaction.aside(partial(trying.recorded_steps, *turn)).wait()
         progress.recorded = {each.name: each for each in found}
@@ -54,6 +54,7 @@ async def step(
             with _unable_to_write(transaction):
                 value = await settle(fn(*args))
             record = StepRecord(name, arguments, _stored(form, value, name))
+            result = f"its result, of type {type(value).__name__},"
             progress.is_hopeless |= record.result is None
             await finish(transaction.aside(partial(trying.record_step, *turn, record)))
         finally:
@@ -66,7 +67,7 @@ async def step(
     if record.result is None:
         progress.is_hopeless = True
         raise StepError(
-            f"The step {name!r} has run, but its result could not be stored, so it does not run "
+            f"The step {name!r} has run, but {result} could not be stored, so it does not run "
             "again. Have it return a value, or pass its class as returns=."
         )
     return form.form().load(record.result, name)
