@@ -8,12 +8,13 @@ from turnstate.testing import BackendConformance
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_no_turn_is_lost_doubled_halved_or_reordered_under_faults(backend, tmp_path):
-    report = torture.torture(backend, tmp_path, faults=12, turns=500, keys=24)
+def test_turns_messages_replies_and_steps_keep_their_promises_under_faults(backend, tmp_path):
+    report = torture.torture(backend, tmp_path, faults=12, turns=600, keys=24)
     assert report.findings == []
     assert set(report.faults) in (set(torture.FILE_FAULTS), set(torture.SERVER_FAULTS))
-    assert report.outcomes["acknowledged"] >= 500
-    assert report.outcomes["DuplicateTurn"] and report.outcomes["snapshot"]
+    assert report.outcomes["acknowledged"] + report.outcomes["turns committed"] >= 600
+    for outcome in ("DuplicateTurn", "snapshot", "timers fired", "steps recorded", "replies sent"):
+        assert report.outcomes[outcome]
 
 
 def test_no_acknowledged_turn_is_lost_when_a_synchronous_standby_takes_over(tmp_path):
@@ -34,7 +35,7 @@ def test_the_torture_test_catches_a_broken_backend(flaw, kind, tmp_path_factory)
     def kinds_found(seed):
         folder = tmp_path_factory.mktemp("broken")
         report = torture.torture(
-            "sqlite", folder, faults=4, turns=100, seed=seed, keys=12, flaw=flaw
+            "sqlite", folder, ["turns"], faults=4, turns=100, seed=seed, keys=12, flaw=flaw
         )
         return {finding.kind for finding in report.findings}
 

@@ -56,18 +56,12 @@ class Report(NamedTuple):
 class Nemesis:
     """Keeps the workers running, and strikes. Each fault returns only once it has happened."""
 
-    def __init__(self, database, processes, folder, worker, seed, keys, flaw):
+    def __init__(self, database, processes, folder, kinds, seed, keys, flaw):
         self._database, self._processes, self._rng = database, processes, random.Random(seed)
         self._pair = database.pair
         issued, self._acknowledged = (CONTEXT.RawArray("q", WORKERS) for _ in range(2))
-        self._worker = partial(
-            worker,
-            flaw=flaw,
-            seed=seed,
-            keys=keys,
-            issued=issued,
-            acknowledged=self._acknowledged,
-        )
+        shared = {"flaw": flaw, "seed": seed, "keys": keys, "issued": issued}
+        self._kinds = [partial(kind, acknowledged=self._acknowledged, **shared) for kind in kinds]
         self._journals = (folder / f"{number}.journal" for number in itertools.count())
         self._workers = [self._start(slot) for slot in range(WORKERS)]
         self._thaw_at = {}
@@ -155,7 +149,9 @@ class Nemesis:
     def _start(self, slot):
         # Half of the workers go round the proxy, which costs as much CPU as a worker does.
         url = self._database.proxied_url if slot % 2 else self._database.url
-        return self._processes.start(self._worker(url, journal=next(self._journals), slot=slot).run)
+        journal = next(self._journals)
+        workers = [kind(url, journal=journal, slot=slot) for kind in self._kinds]
+        return self._processes.start(workload.run_together, workers)
 
     def _replace(self, *slots):
         self._processes.kill(*(self._workers[slot] for slot in slots))
@@ -207,10 +203,50 @@ async def read_list(store, kind, name):
     return (await workload.lists_of(view))[kind]
 
 
-def strike(database, folder, worker, faults, turns, seed, keys, flaw=None):
-    """Run workers through the faults, and then crash the server once more."""
-    with Processes() as processes:
-        struck = Nemesis(database, processes, folder, worker, seed, keys, flaw).run(faults, turns)
+def judge_turns(database, folder, seed, keys):
+    records = checker.read_journals(folder.glob("*.journal"))
+    if database.pair:
+        for record in records:
+            # The others may have seen a commit that was never acknowledged, and then lost.
+            if record.get("outcome") != "acknowledged":
+                record.pop("saw", None)
+    message_of = cache(partial(workload.message, seed, keys))
+    messages = {message_of(record["message"]) for record in records}
+    lists, unreadable = asyncio.run(final_lists(database.url.removesuffix(IMPATIENT), messages))
+    return checker.outcomes(records), [*unreadable, *checker.check(records, lists, message_of)]
+
+
+def judge_work(database, folder, seed, keys):
+    async def finish(note):
+        async with work_load.open_store(database.url.removesuffix(IMPATIENT)) as store:
+            return await work_load.finish(store, note)
+
+    with work_load.journal(folder / "last.events") as note:
+        lists, left = asyncio.run(finish(note))
+    events = work_checker.read_journals(folder.glob("*.events"))
+    return work_checker.outcomes(events, lists), list(work_checker.check(events, lists, left))
+
+
+WORKLOADS = {"turns": (workload.Worker, judge_turns), "work": (work_load.Worker, judge_work)}
+
+
+def torture(backend, folder, workloads=WORKLOADS, *, faults, turns, seed=0, keys=96, flaw=None):
+    """Each process runs all the `workloads` at once. Fewer `keys` mean more contention, and more
+    time spent waiting for lapsing leases."""
+    kinds, judges = zip(*map(WORKLOADS.get, workloads), strict=True)
+    with private_database(backend, folder) as database:
+        with Processes() as processes:
+            nemesis = Nemesis(database, processes, folder, kinds, seed, keys, flaw)
+            report = Report(nemesis.run(faults, turns), Counter(), [])
+        crash_once_more(database)
+        for judge in judges:
+            outcomes, findings = judge(database, folder, seed, keys)
+            report.outcomes.update(outcomes)
+            report.findings.extend(findings)
+    return report
+
+
+def crash_once_more(database):
     if database.server:
         # No killed worker's last request may land while the lists are being read.
         database.proxy.go_away()
@@ -220,43 +256,6 @@ def strike(database, folder, worker, faults, turns, seed, keys, flaw=None):
         database.pair.primary.crash()
         database.pair.promote()
         database.pair.rebuild()
-    return struck
-
-
-def torture(backend, folder, *, faults, turns, seed=0, keys=96, flaw=None):
-    """Fewer `keys` mean more contention, and more time spent waiting for lapsing leases."""
-    with private_database(backend, folder) as database:
-        struck = strike(database, folder, workload.Worker, faults, turns, seed, keys, flaw)
-        records = checker.read_journals(folder.glob("*.journal"))
-        if database.pair:
-            for record in records:
-                # The others may have seen a commit that was never acknowledged, and then lost.
-                if record.get("outcome") != "acknowledged":
-                    record.pop("saw", None)
-        message_of = cache(partial(workload.message, seed, keys))
-        messages = {message_of(record["message"]) for record in records}
-        url = database.url.removesuffix(IMPATIENT)
-        lists, unreadable = asyncio.run(final_lists(url, messages))
-    findings = [*unreadable, *checker.check(records, lists, message_of)]
-    return Report(struck, checker.outcomes(records), findings)
-
-
-def torture_work(backend, folder, *, faults, turns, seed=0, keys=32):
-    async def finish(url, note):
-        async with turnstate.open(url, lease=workload.LEASE_SECONDS) as store:
-            return await work_load.finish(store, note)
-
-    with private_database(backend, folder) as database:
-        struck = strike(database, folder, work_load.Worker, faults, turns, seed, keys)
-        with work_load.journal(folder / "last.journal") as note:
-            lists, left = asyncio.run(finish(database.url.removesuffix(IMPATIENT), note))
-    events = work_checker.read_journals(folder.glob("*.journal"))
-    findings = list(work_checker.check(events, lists, left))
-    return Report(struck, work_checker.outcomes(events, lists), findings)
-
-
-WORKLOADS = {"turns": (torture, 100_000), "work": (torture_work, 20_000)}
-"""Each with its usual number of turns."""
 
 
 def main(arguments=None):
@@ -265,17 +264,15 @@ def main(arguments=None):
     parser.add_argument("--backend", choices=every, action="append", help="default: all")
     parser.add_argument("--workload", choices=WORKLOADS, action="append", help="default: both")
     parser.add_argument("--faults", type=int, default=1000)
-    parser.add_argument("--turns", type=int, help="acknowledged turns, at least")
+    parser.add_argument("--turns", type=int, default=100_000, help="acknowledged, at least")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args(arguments)
     failed = False
-    for name, backend in itertools.product(options.workload or WORKLOADS, options.backend or every):
-        run, turns = WORKLOADS[name]
+    for backend in options.backend or every:
         folder, started = Path(tempfile.mkdtemp(prefix="turnstate-torture-")), time.monotonic()
-        print(f"{name} on {backend}, seed {options.seed}, journals in {folder}", flush=True)
-        report = run(
-            backend, folder, faults=options.faults, turns=options.turns or turns, seed=options.seed
-        )
+        print(f"{backend}, seed {options.seed}, journals in {folder}", flush=True)
+        size = {"faults": options.faults, "turns": options.turns, "seed": options.seed}
+        report = torture(backend, folder, options.workload or WORKLOADS, **size)
         kinds = Counter(finding.kind for finding in report.findings)
         for title, counts in zip(report._fields, [*report[:2], kinds], strict=True):
             print(f"  {title}: {counts.total():,}")

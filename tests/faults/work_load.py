@@ -22,6 +22,10 @@ TIMER_SECONDS = 0.02
 _DRAIN_SECONDS = 90
 
 
+def open_store(url):
+    return turnstate.open(url, namespace="bots", lease=LEASE_SECONDS)
+
+
 def has_step(name):
     return zlib.crc32(name.encode()) % 3 > 0
 
@@ -132,13 +136,13 @@ def journal(path):
 
 
 class Worker(workload.Worker):
-    def run(self):
+    async def run(self):
         logging.disable(logging.WARNING)  # of each try that fails
-        with journal(self.journal) as note:
-            asyncio.run(self._work(note))
+        with journal(self.journal.with_suffix(".events")) as note:
+            await self._work(note)
 
     async def _work(self, note):
-        bot = Bot(turnstate.open(self.url, lease=LEASE_SECONDS), note, self.journal.stem)
+        bot = Bot(open_store(self.url), note, self.journal.stem)
         rng = random.Random(f"{self.seed} {self.journal.stem}")
 
         def committed():
@@ -147,7 +151,7 @@ class Worker(workload.Worker):
         async def poster():
             while True:
                 generation = sum(self.acknowledged) // (self.keys * LIST_LENGTH)
-                await bot.post_some(f"c{generation}-{rng.randrange(self.keys)}")
+                await bot.post_some(f"c{generation}-{rng.randrange(self.keys // 3)}")
 
         bot.committed = committed
         async with bot.worker():

@@ -89,9 +89,9 @@ class Worker(NamedTuple):
     """Shared memory, as is `acknowledged`. Each worker writes only its slot: no lock to die in."""
     acknowledged: object
 
-    def run(self):
+    async def run(self):
         with self.journal.open("ab", buffering=0) as file:
-            asyncio.run(self._work(lambda **line: file.write(json.dumps(line).encode() + b"\n")))
+            await self._work(lambda **line: file.write(json.dumps(line).encode() + b"\n"))
 
     async def _work(self, note):
         place = partial(broken_backend, self.url, self.flaw) if self.flaw else self.url
@@ -143,6 +143,13 @@ class Worker(NamedTuple):
             note(**failure(error))
         else:
             note(outcome="snapshot", saw={name: digest(seen) for name, seen in lists.items()})
+
+
+def run_together(workers):
+    async def all_of_them():
+        await asyncio.gather(*(worker.run() for worker in workers))
+
+    asyncio.run(all_of_them())
 
 
 def failure(error):

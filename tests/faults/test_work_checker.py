@@ -1,25 +1,16 @@
-"""A short torture run of durable work on each backend, and proof that its checks can fail."""
+"""Proof that the torture test's checks of durable work can fail."""
 
 import asyncio
 import random
 
 import pytest
 
-from tests.faults import torture, work_checker, work_load
-from tests.faults.databases import BACKENDS
+from tests.faults import work_checker, work_load
 from turnstate.format import layout
 from turnstate.format.agenda import accepting, trying
 from turnstate.format.agenda.agenda import Agenda
 from turnstate.format.item import new_id
 from turnstate.work import sending
-
-
-@pytest.mark.parametrize("backend", BACKENDS)
-def test_messages_replies_and_steps_keep_their_promises_under_faults(backend, tmp_path):
-    report = torture.torture_work(backend, tmp_path, faults=6, turns=60)
-    assert report.findings == []
-    for outcome in ("posts accepted", "timers fired", "steps recorded", "replies sent"):
-        assert report.outcomes[outcome]
 
 
 def sometimes_drops(kind):
