@@ -20,10 +20,11 @@ lint: .venv/all.stamp
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 
-bench: .venv/bench.stamp
+bench: .venv/all.stamp .venv/bench.stamp
 	$(BIN)/python -m benchmarks.turns
 	$(BIN)/python -m benchmarks.costs
 	$(BIN)/python -m benchmarks.work
+	$(BIN)/python -m benchmarks.interfaces
 
 torture: .venv/test.stamp
 	$(BIN)/python -m tests.faults.torture
