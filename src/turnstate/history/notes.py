@@ -4,7 +4,6 @@ A note is a list. Fields may be added at its end, and those that are not known a
 """
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from turnstate.format.codec import decode, encode, encode_unchecked
@@ -16,7 +15,6 @@ LANDMARKS = "landmarks"
 DERIVED = "derived/"  # and a name: how many messages a value was worked out from, and the value
 NAMES = (SUMMARY, STARTS, PROVIDED, LANDMARKS)
 BUDGETS_KEPT = 4
-_KEPT_LOADED = 256  # of the notes that each window reads and few change
 
 
 class Summary(NamedTuple):
@@ -68,7 +66,6 @@ class Starts(NamedTuple):
     stale: int = 0  # thinking before this position is left out under every budget
 
     @classmethod
-    @lru_cache(_KEPT_LOADED)
     def load(cls, raw: bytes | None) -> "Starts":
         if raw is None:
             return cls([])
@@ -111,11 +108,8 @@ class Landmarks(NamedTuple):
 
     @classmethod
     def load(cls, raw: bytes | None, length: int) -> "Landmarks":
-        return cls([], length, {}) if raw is None else cls._decoded(raw)
-
-    @classmethod
-    @lru_cache(_KEPT_LOADED)
-    def _decoded(cls, raw: bytes) -> "Landmarks":
+        if raw is None:
+            return cls([], length, {})
         in_force, unsearched, calls, *_ = decode(raw)
         found = {(position, nth): call for position, nth, call, *_ in calls}
         return cls([(position, key) for position, key, *_ in in_force], unsearched, found)
