@@ -27,6 +27,12 @@ def test_store_and_namespace_go_before_or_after_the_command(cli, tmp_path, file_
     assert cli(*store, "ls", "--json").rows == []
 
 
+def test_a_negative_number_is_an_id_and_no_option(cli, file_of):
+    cli("import", file_of({"id": -100123, "messages": []}))
+    assert [row["id"] for row in cli("show", "-100123", "--json").rows] == ["-100123"]
+    assert cli("show", "-100123", "--jsno").status == 2
+
+
 def test_without_a_store_it_says_how_to_name_one(cli, monkeypatch):
     monkeypatch.delenv("TURNSTATE_STORE")
     assert "--store" in cli("ls").error

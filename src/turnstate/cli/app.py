@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
@@ -21,6 +21,7 @@ from turnstate.cli.terminal import Failure, complain, say
 
 _CLOSED_PIPE = 141  # as a shell reports SIGPIPE
 _KEY_HINT = "Here, keys come from TURNSTATE_KEY, with commas between, and `plain` stands for None."
+_NEGATIVE_ID = re.compile(r"-\d+")  # as Telegram's groups have, and no option
 _PASSWORD = re.compile(r"(?<=://)[^:/]*(:)(.+)@|(password=)([^&]+)", re.IGNORECASE | re.DOTALL)
 
 
@@ -54,6 +55,9 @@ def run(arguments: Sequence[str]) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     status, group = 1, typer.main.get_command(app)
+    if any(map(_NEGATIVE_ID.fullmatch, arguments)):
+        for command in cast(typer.core.TyperGroup, group).commands.values():
+            command.ignore_unknown_options = True
     try:
         with group.make_context("turnstate", list(arguments) or ["--help"]) as context:
             group.invoke(context)
