@@ -30,11 +30,11 @@ def _packages_of(extra: str) -> list[str]:
     from importlib.metadata import PackageNotFoundError, requires  # slow to import
 
     try:
-        listed = [each.partition(";") for each in requires("turnstate") or ()]
+        listed = requires("turnstate") or ()
     except PackageNotFoundError:
         return []
-    is_ours = re.compile(f"extra == ['\"]({extra.replace(',', '|')})['\"]").search
-    return sorted({package.strip() for package, _, marker in listed if is_ours(marker)})
+    marker = re.compile(f" *(;| and) extra == ['\"]({extra.replace(',', '|')})['\"]")
+    return sorted({marker.sub("", each) for each in listed if marker.search(each)})
 
 
 def _installer() -> str:

@@ -1,14 +1,17 @@
 """Turns text in any script into terms: numbers that stand for its words' stems."""
 
+import sys
 import threading
 import unicodedata
 from functools import lru_cache
 from hashlib import blake2b
+from importlib.metadata import version
 
 import regex
-import Stemmer
+import snowballstemmer
 
-SCHEME = f"2 {Stemmer.version()}"
+# It hands over to PyStemmer, which is far faster, where that is installed.
+SCHEME = f"2 {version('pystemmer' if 'Stemmer' in sys.modules else 'snowballstemmer')}"
 """Stored with an index, which is made anew once its terms would come out otherwise."""
 
 TERM_BITS = 36
@@ -71,7 +74,9 @@ class _Stemmers(threading.local):
     """A stemmer must stay on one thread."""
 
     def __init__(self) -> None:
-        self.of = {name: Stemmer.Stemmer(name, 0) for name in ("english", *_LANGUAGES.values())}
+        self.of = {
+            each: snowballstemmer.stemmer(each) for each in ("english", *_LANGUAGES.values())
+        }
 
 
 _stemmers = _Stemmers()
