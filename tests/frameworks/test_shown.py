@@ -18,6 +18,7 @@ from tests.frameworks.graphs import CHAT, approving, chain, counting, say
 from tests.ui.reading import chat_of, lines_of
 from turnstate.cli.log import log
 from turnstate.cli.show import show
+from turnstate.engine.database import Database
 from turnstate.integrations.langgraph import Checkpointer
 from turnstate.integrations.pydantic_ai import ConversationStore, Turns
 from turnstate.ui import running
@@ -160,6 +161,27 @@ async def test_a_threads_state_is_the_graphs_own_at_each_version_and_after_an_er
     assert {at: state(at=at)["value"] for at in seen} == seen
     await store.erase_user("bob")
     assert state()["value"] == (await graph.aget_state(CHAT)).values["value"] == "ann 2"
+
+
+async def test_a_thread_is_shown_with_as_many_reads_however_many_subgraphs_it_has_run(
+    store, printed, monkeypatch
+):
+    graph, read, reads = chain(Checkpointer(store), chain(None)), Database.read, []
+
+    async def counted(*arguments):
+        reads[-1] += 1
+        return await read(*arguments)
+
+    for runs in (2, 20):
+        for _ in range(runs):
+            async with store.turn("chat") as turn:
+                (await turn.scope("z" * 34, per="conversation"))["mine"] = "kept"
+                await graph.ainvoke(say("hi"), CHAT)
+        reads.append(0)
+        with monkeypatch.context() as patch:
+            patch.setattr(Database, "read", counted)
+            assert "kept" in printed(last=2)
+    assert 0 < reads[1] < reads[0] + 5
 
 
 async def test_a_channel_of_deltas_is_named_and_not_shown_wrongly(store, state):

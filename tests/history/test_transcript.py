@@ -140,7 +140,7 @@ def test_a_frameworks_prompt_and_feedback_are_not_the_users_words():
     prompt = {"part_kind": "system-prompt", "content": "Prompt"}
     asks = {"part_kind": "user-prompt", "content": "Hi"}
     first = {"kind": "request", "parts": [prompt, asks]}
-    assert shown([first]) == {None: "", "system": "Prompt", "user": "Hi"}
+    assert shown([first]) == {"system": "Prompt", "user": "Hi"}
     assert describe(first).text == "Hi"
     for kind in ("retry-prompt", "retry-feedback"):
         feedback = {"kind": "request", "parts": [{"part_kind": kind, "content": "Too long"}]}

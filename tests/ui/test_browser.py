@@ -160,7 +160,8 @@ async def is_uncovered(element):
     """In the window, and not under the bar that sticks to its top."""
     await expect(element).to_be_in_viewport()
     return await element.evaluate(
-        """it => {
+        """async it => {
+            await new Promise(requestAnimationFrame);
             const { left, top } = it.getClientRects()[0];
             return it.contains(document.elementFromPoint(left + 8, top + 8));
         }"""

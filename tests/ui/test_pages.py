@@ -10,6 +10,7 @@ import pytest
 import turnstate
 from tests.operate.tools import exported, message, overwrite, say, stored
 from tests.ui import sample
+from turnstate.cli.log import log
 from turnstate.engine.database import Database
 from turnstate.format import layout
 
@@ -90,6 +91,17 @@ async def test_messages_that_left_the_history_are_marked_and_erased_ones_are_gon
     await memory.erase_user("bob")
     page = client.get("conversation?id=c").text
     assert "1 message erased" in page and "private" not in page
+
+
+async def test_a_forgotten_message_is_only_counted(memory, inspect, capsys):
+    await say(memory, "c", "ann", "secret", "kept")
+    async with memory.turn("c", user="ann") as turn:
+        await turn.forget([0])
+    answer = inspect(memory).get("conversation?id=c")
+    log(memory, "c")
+    assert bubbles(answer) == ["kept"]
+    for shown in (answer.text, capsys.readouterr().out):
+        assert "1 message forgotten" in shown and "unknown" not in shown and "secret" not in shown
 
 
 async def test_a_page_of_a_long_conversation_reads_few_records(memory, inspect, monkeypatch):

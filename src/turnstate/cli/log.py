@@ -15,6 +15,7 @@ from turnstate.cli.terminal import glyph, local_time, print_json, safe
 from turnstate.display.changes import AnyChange, Changes
 from turnstate.display.differences import differences
 from turnstate.display.frameworks import Framework, framework_of
+from turnstate.display.lookups import FORGOTTEN
 from turnstate.display.values import change_as_json, count, readable
 from turnstate.sync import SyncVersion
 
@@ -79,8 +80,11 @@ def _lines(version: SyncVersion, changes: list[AnyChange], framework: Framework)
         history.append(f"{count(version.removed, 'message')} removed")
     if version.erased:
         history.append(f"{count(version.erased, 'message')} erased")
+    messages = [each for each in version.messages() if each != FORGOTTEN]
+    if forgotten := version.message_count - len(messages):
+        history.append(f"{count(forgotten, 'message')} forgotten")
     yield from transcript.beside("history", "red", map(Text, history))
-    yield from map(transcript.gist, version.messages())
+    yield from map(transcript.gist, messages)
     lines = [line for change in changes for line in _change(change)]
     if version.changes and not changes:
         lines = [Text(f"{framework.records} changed", "dim")]

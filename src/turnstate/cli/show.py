@@ -57,13 +57,12 @@ def show(
     start = start if last is None else max(length - last, 0)
     entries = snapshot.history.entries(start, None if first is None else start + first)
     asides = framework.asides([entry.message for entry in entries])
-    names = further_scopes(store, conversation, user, at)
+    names = further_scopes(store, conversation, user, at, None if full or as_json else framework)
     names += [("namespace", name) for name in framework.shared_scopes]
-    left_out = set() if full or as_json else {each for each in names if framework.owns(*each)}
     scopes = [
         (per, name, found)
         for per, name in names
-        if (per, name) not in left_out and (found := snapshot.scope(name, per=per).to_dict())
+        if (found := snapshot.scope(name, per=per).to_dict())
     ]
     state, meta = snapshot.conversation.to_dict(), snapshot.meta.to_dict()
     notes = {} if user is None else notes_of(store, user)
@@ -96,9 +95,8 @@ def show(
         terminal.show([Text("There is more: see `turnstate pending`.", "dim")])
     if framework.problem:
         terminal.show([Text(), Text(framework.problem, "yellow")])
-    if left_out:
-        detail = f"{count(len(left_out), 'scope')}, shown with --full"
-        terminal.show([Text(), transcript.heading(framework.records, detail)])
+    if framework.records and not full:
+        terminal.show([Text(), transcript.heading(framework.records, "shown with --full")])
 
 
 def _about(entry: Entry, aside: str | None) -> dict[str, Any]:

@@ -46,7 +46,7 @@ def safe_lines(text: str) -> list[str]:
 
 
 def glyph(fancy: str, plain: str) -> str:
-    return plain if out.options.ascii_only else fancy
+    return fancy if out.encoding.startswith("utf") else plain
 
 
 def local_time(moment: datetime) -> str:

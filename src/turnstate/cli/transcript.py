@@ -129,10 +129,9 @@ def _width() -> int:
 
 def _hanging(first: Text, rest: Text, lines: Iterable[Text]) -> Iterator[Text]:
     """Lines behind a margin. Only for a terminal are they wrapped, so that `grep` works."""
-    margin = first
+    margin, width = first, out.is_terminal and max(_width() - first.cell_len, 15)
     for line in lines:
-        width = max(_width() - margin.cell_len, 15)
-        for piece in line.wrap(out, width) if out.is_terminal else [line]:
+        for piece in line.wrap(out, width) if width else [line]:
             piece.rstrip()
             yield Text.assemble(margin, piece)
             margin = rest

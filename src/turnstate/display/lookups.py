@@ -6,9 +6,15 @@ from typing import Any
 
 from turnstate import Store
 from turnstate.backends.contract import Span
+from turnstate.display.frameworks import Framework
 from turnstate.format import kinds, layout, versions
+from turnstate.format.codec import decode
+from turnstate.format.forgetting import MARKER
 from turnstate.format.layout import Per
 from turnstate.sync import SyncSnapshot, SyncStore, SyncVersion, block
+
+FORGOTTEN = decode(MARKER)
+"""What the log has in place of a message that `turn.forget` wiped."""
 
 
 def location_of(store: Store) -> str:
@@ -46,9 +52,16 @@ def version_that_appended(
 
 
 def further_scopes(
-    store: Store, conversation: str | None, user: str | None, at: int | None
+    store: Store,
+    conversation: str | None,
+    user: str | None,
+    at: int | None,
+    without: Framework | None = None,
 ) -> list[tuple[Per, str]]:
-    """The names of a conversation's and a user's further scopes, to open them by."""
+    """The names of a conversation's and a user's further scopes, to open them by.
+
+    Those of the framework `without` are passed over, since it may have thousands.
+    """
     name, scopes = layout.conversation_name(conversation or ""), layout.kind_span(layout.SCOPE)
     spans: dict[Per, tuple[bytes, Span]] = {}
     if conversation is not None:
@@ -61,18 +74,26 @@ def further_scopes(
     changed = [] if at is None else list(_changed_since(store, name, at))
     found = set()
     for per, (owner, span) in spans.items():
-        keys = list(_one_key_a_scope(store, owner, span))
+        families = without.families if without and per == "conversation" else ()
+        keys = list(_one_key_a_scope(store, owner, span, families))
         keys += (key for key in changed if owner == name and span.low <= key < span.high)
         found |= {(per, kinds.scope_name(kinds.key_prefix(key)) or "") for key in keys}
-    return sorted(found)
+    return sorted(each for each in found if not (without and without.owns(*each)))
 
 
-def _one_key_a_scope(store: Store, name: bytes, span: Span) -> Iterator[bytes]:
+def _one_key_a_scope(
+    store: Store, name: bytes, span: Span, families: tuple[str, ...]
+) -> Iterator[bytes]:
+    """A family's scopes whose names are as long lie together, and count as one."""
     documents, span = store.documents, span._replace(limit=1)
     while (document := block(documents.read(name, [span]))) and document.cells:
         [key] = document.cells
         yield key
-        span = span._replace(low=layout.scope_span(kinds.key_prefix(key)).high)
+        prefix = kinds.key_prefix(key)
+        scope = kinds.scope_name(prefix) or ""
+        if family := next(filter(scope.startswith, families), None):
+            prefix = prefix.removesuffix(scope.encode()) + family.encode()
+        span = span._replace(low=layout.scope_span(prefix).high)
 
 
 def _changed_since(store: Store, name: bytes, version: int) -> Iterator[bytes]:

@@ -11,7 +11,7 @@ from turnstate import Marker, TurnstateError
 from turnstate.display.changes import AnyChange, Changes
 from turnstate.display.differences import differences
 from turnstate.display.frameworks import Framework
-from turnstate.display.lookups import position_of
+from turnstate.display.lookups import FORGOTTEN, position_of
 from turnstate.display.values import readable
 from turnstate.history.transcript import Part, describe
 from turnstate.sync import SyncSnapshot, SyncStore, SyncVersion
@@ -67,6 +67,7 @@ class Step:
     pieces: list[Piece] = field(default_factory=list)
     differences: list[Difference] = field(default_factory=list)
     more_changes: int = 0
+    forgotten: int = 0
     result: str | None = None
     problem: str | None = None
 
@@ -161,6 +162,9 @@ def _put_in_pieces(found: list[Step]) -> None:
     for step in found:
         unanswered: dict[object, list[Piece]] = {}
         for message in step.messages:
+            if message.position is None and message.stored == FORGOTTEN:
+                step.forgotten += 1
+                continue
             said = describe(message.stored)
             parts = list(said.parts[:PARTS]) or [Part("text")]
             if len(said.parts) > PARTS:

@@ -35,12 +35,10 @@ def of_conversation(
         if user is not None:
             snapshot = store.read(conversation, user=user, at=at)
             scopes.append(Scope("user", None, snapshot.user.to_dict()))
-        names = further_scopes(store.asynchronous, conversation, user, at)
+        names = further_scopes(store.asynchronous, conversation, user, at, framework)
         names += [("namespace", name) for name in framework.shared_scopes]
         for per, name in names:
-            if not framework.owns(per, name) and (
-                values := snapshot.scope(name, per=per).to_dict()
-            ):
+            if values := snapshot.scope(name, per=per).to_dict():
                 scopes.append(Scope(per, name, values))
     except TurnstateError as error:
         scopes.append(Scope("", None, {}, str(error)))

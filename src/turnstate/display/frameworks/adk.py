@@ -16,6 +16,3 @@ class ADK(Framework):
         session = cls()
         session.shared_scopes = [f"adk/{unquote(app)}"]
         return session
-
-    def _is_own(self, scope: str) -> bool:
-        return scope == self.scope

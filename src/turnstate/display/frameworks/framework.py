@@ -13,6 +13,8 @@ MESSAGES_HERE = "<in the chat>"
 class Framework:
     name = records = scope = ""
     """Its own name, what its records are called, and the scope that tells of it."""
+    families: tuple[str, ...] = ()
+    """How the names of its further scopes start."""
     saves_steps = False
     """Whether one run makes many versions."""
     has_state = False
@@ -30,10 +32,8 @@ class Framework:
 
     def owns(self, per: str, scope: str | None) -> bool:
         """Whether this scope holds its records, which `state` stands for."""
-        return per == "conversation" and scope is not None and self._is_own(scope)
-
-    def _is_own(self, scope: str) -> bool:
-        return False
+        is_own = scope is not None and (scope == self.scope or scope.startswith(self.families))
+        return per == "conversation" and is_own
 
     def asides(self, messages: Sequence[Any]) -> list[str | None]:
         """For each of these, in the history's order, why it is no part of the chat as it stands."""

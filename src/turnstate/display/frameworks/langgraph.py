@@ -1,6 +1,5 @@
 """A LangGraph thread: the channels of its latest checkpoint, and which messages those hold."""
 
-import re
 from collections.abc import Sequence
 from itertools import groupby
 from typing import Any, Self
@@ -9,11 +8,10 @@ from turnstate.display.frameworks.framework import MESSAGES_HERE, Framework, fie
 from turnstate.format.ranges import Ranges
 from turnstate.sync import SyncSnapshot, block
 
-_SCOPES = re.compile(r"langgraph(/[0-9a-f]{24}|/said)?(#\d+)?")
-
 
 class LangGraph(Framework):
     name, records, scope = "LangGraph", "LangGraph's checkpoints", "langgraph"
+    families = "langgraph/", "langgraph#"
     saves_steps = has_state = True
     held: Ranges | None = None
     """The numbers of the messages in its state, where that can be told."""
@@ -30,9 +28,6 @@ class LangGraph(Framework):
         thread.state = {channel: _joined(value) for channel, value in state.items()}
         thread.held = None if numbers is None else Ranges(numbers)
         return thread
-
-    def _is_own(self, scope: str) -> bool:
-        return _SCOPES.fullmatch(scope) is not None
 
     def asides(self, messages: Sequence[Any]) -> list[str | None]:
         asides: list[str | None] = []

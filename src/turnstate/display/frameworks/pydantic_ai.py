@@ -12,6 +12,7 @@ _SHOWN = ("title", "metadata", "deferred_tool_requests", "scope", "forked_from",
 
 class PydanticAI(Framework):
     name, records, scope = "Pydantic AI", "Pydantic AI's records", "pydantic_ai"
+    families = (_WORDS,)
     has_state = True
     reach: dict[str, int]
     """How far the current path goes along each line of the tree."""
@@ -34,9 +35,6 @@ class PydanticAI(Framework):
             found.reach[place[0]] = place[1]
             place = record.get("forks", {}).get(place[0])
         return found
-
-    def _is_own(self, scope: str) -> bool:
-        return scope in (self.scope, _WORDS)
 
     def asides(self, messages: Sequence[Any]) -> list[str | None]:
         return [self._aside(field(message, "entry", "place")) for message in messages]

@@ -34,7 +34,8 @@ function reveal() {
     const fold = target.closest("details") ?? target.querySelector("details");
     if (fold) fold.open = true;
     // After the browser's own scroll to the message.
-    requestAnimationFrame(() => target.scrollIntoView({ block: "start" }));
+    const block = target === message ? "start" : "center";
+    requestAnimationFrame(() => target.scrollIntoView({ block }));
   } else if (slider && query.has("at") && document.documentElement.scrollHeight > innerHeight) {
     // On a narrow screen the whole page scrolls, and the chosen turn is at the end of the chat.
     document.querySelector(".turn.chosen").scrollIntoView({ block: "end" });
