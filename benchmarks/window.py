@@ -126,7 +126,7 @@ async def trade():
         "| Fill | Chat: repeated | full | Loop: repeated | full | Short results: repeated | full |"
     )
     default = fitting.FILL, fitting.FILL_IN_A_LOOP
-    for fill in (0.9, 0.75, 0.6, 0.4):
+    for fill in (0.9, 0.75, 0.4):
         row = [str(fill)]
         for messages, fills in (
             (chained(), (fill, min(fill, default[1]))),
