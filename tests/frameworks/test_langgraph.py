@@ -217,3 +217,22 @@ async def test_writes_from_many_threads_in_one_turn_are_all_kept(file_store):
     expected = [(n, *write) for n, [write] in writes.items()]
     assert (await saver.aget_tuple(CHAT)).pending_writes == expected
     assert len(await history(file_store)) == 200
+
+
+@pytest.mark.parametrize("durability", ["async", "sync"])
+async def test_steps_share_saves_and_are_on_disk_when_their_durability_says(file_store, durability):
+    async def on_disk():
+        state = await asyncio.create_task(graph.aget_state(CHAT), context=Context())
+        return state.values.get("steps")
+
+    async def step(state):
+        if durability == "sync":
+            assert await on_disk() == state["steps"]
+        return {"steps": [len(state["steps"])]}
+
+    graph = chain(Checkpointer(file_store), *[step] * 12)
+    async with file_store.turn("chat") as turn:
+        await graph.ainvoke({"steps": []}, CHAT, durability=durability)
+        assert await on_disk() == [*range(12)]
+        assert (await graph.aget_state(CHAT)).next == ()
+        assert durability == "sync" or turn.version < 14  # which is the number of checkpoints

@@ -41,12 +41,6 @@ async def test_inside_a_turn_a_write_is_seen_at_once_and_falls_with_the_turn(sto
     assert await stored(store) == 1
 
 
-async def test_a_durable_write_saves_the_running_turn(store):
-    async with store.turn("chat"):
-        await write(store, durable=True)
-        assert await stored(store) == 1
-
-
 @pytest.mark.parametrize("fails", [False, True])
 async def test_a_task_that_outlives_its_turn_writes_only_if_the_turn_committed(store, fails):
     with suppress(ZeroDivisionError):

@@ -71,15 +71,13 @@ async def writing(
     conversation: str,
     *,
     user: str | None = None,
-    durable: bool = False,
     words: bool = True,
 ) -> AsyncIterator[Turn[Any]]:
     """The running turn on `conversation`, or else a turn for just this block.
 
     A turn of its own is `user`'s, or else as `speaker` says, and does not wait for that user's
-    other turns. A block that only removes passes `words=False`, and needs no user. With `durable`,
-    a running turn is saved when the block ends. Work that has outlived a failed turn gets
-    `TurnStateSealedError`.
+    other turns. A block that only removes passes `words=False`, and needs no user. Work that has
+    outlived a failed turn gets `TurnStateSealedError`.
     """
     turn = store.current(conversation, writing=True)
     if turn is None:
@@ -89,5 +87,3 @@ async def writing(
             yield own
     else:
         yield turn
-        if durable:
-            await turn.save()

@@ -1,5 +1,6 @@
 """LangGraph's checkpointer interface. Each blocking call runs its async twin."""
 
+import asyncio
 import time
 from collections import defaultdict
 from collections.abc import (
@@ -41,7 +42,6 @@ from turnstate.integrations.langgraph.deletions import Deletions
 from turnstate.integrations.langgraph.log import ROOT, Entry, Log, View
 from turnstate.integrations.langgraph.objects import Objects, with_their_parts
 from turnstate.integrations.langgraph.runs import Run, rejoin
-from turnstate.integrations.langgraph.saves import Saves
 from turnstate.integrations.langgraph.thread import Thread
 from turnstate.sync import block, iterate
 
@@ -63,13 +63,13 @@ def _blocking(
 class Checkpointer(BaseCheckpointSaver[Any]):
     """Pass it to `compile`. Run the graph inside `store.turn(thread_id, resume=True)`, or alone.
 
-    Every checkpoint is on disk once it is put, also inside a turn. `types` are the classes of
-    your own that the graph's state holds: no other is ever imported or called for stored data.
+    Checkpoints reach the disk as the run's `durability` says, also inside a turn. `types` are your
+    own classes that the graph's state holds: no other is ever imported or called for stored data.
     """
 
     def __init__(self, store: Store, *, types: Iterable[type] = ()) -> None:
         self._store = require_store(store)
-        self._saves, self._deletions = Saves(), Deletions()
+        self._deletions = Deletions()
         allowed = [*types]
         if not all(isinstance(cls, type) for cls in allowed):
             raise TypeError("types takes classes, such as types=[Cart].")
@@ -95,10 +95,19 @@ class Checkpointer(BaseCheckpointSaver[Any]):
         store, (thread_id, namespace) = self._store, _place(config)
         user = speaker(store, thread_id, config["configurable"].get("user_id") or None)
         run = Run.of(config, store)
-        async with writing(store, thread_id, user=user, durable=True) as turn:
+        is_joined = store.current(thread_id) is not None
+        async with writing(store, thread_id, user=user) as turn:
             thread = await self._open(turn, run)
             with self._deletions.guard(thread, run, get_checkpoint_id(config), new_id) as is_stale:
                 yield None if is_stale else (thread, await thread.log(namespace))
+        if not is_joined:
+            return
+        if run is None or is_blocking():
+            await turn.save()
+        else:
+            may_lag = config["configurable"].get("__pregel_durability") != "sync"
+            saves = run.saves[asyncio.get_running_loop()]
+            await saves.share(turn, has_writes=new_id is None, may_lag=may_lag)
 
     async def _find(self, config: RunnableConfig) -> tuple[Thread, Log, Entry | None]:
         thread_id, namespace = _place(config)
@@ -203,12 +212,11 @@ class Checkpointer(BaseCheckpointSaver[Any]):
     ) -> RunnableConfig:
         thread_id, namespace = _place(config)
         metadata = get_checkpoint_metadata(config, metadata)
-        with self._saves.of_checkpoint(thread_id):
-            async with self._writing(config, checkpoint["id"]) as found:
-                if found is None:
-                    return config
-                (thread, log), parent = found, get_checkpoint_id(config)
-                await thread.put_checkpoint(log, parent, checkpoint, metadata, new_versions)
+        async with self._writing(config, checkpoint["id"]) as found:
+            if found is None:
+                return config
+            (thread, log), parent = found, get_checkpoint_id(config)
+            await thread.put_checkpoint(log, parent, checkpoint, metadata, new_versions)
         return _config(thread_id, namespace, checkpoint["id"])
 
     async def aput_writes(
@@ -218,15 +226,11 @@ class Checkpointer(BaseCheckpointSaver[Any]):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        thread_id, checkpoint_id = _place(config)[0], config["configurable"]["checkpoint_id"]
         with rejoin(config):
-            joined = not is_blocking() and self._store.current(thread_id) is not None
             async with self._writing(config) as found:
                 if found:
-                    thread, log = found
+                    (thread, log), checkpoint_id = found, config["configurable"]["checkpoint_id"]
                     await thread.put_writes(log, checkpoint_id, task_id, task_path, writes)
-                if joined:
-                    await self._saves.let_next_checkpoint_join(thread_id)
 
     async def adelete_thread(self, thread_id: str) -> None:
         """Delete the conversation. Inside a turn on it, delete what the graph has stored."""

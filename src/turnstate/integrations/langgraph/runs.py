@@ -1,13 +1,16 @@
 """`Run`: what one run of a graph has seen of its thread, carried between calls in its config."""
 
+import asyncio
+from collections import defaultdict
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
 from turnstate import Store, Turn
 from turnstate.integrations.langgraph.outlines import Outlines
+from turnstate.integrations.langgraph.saves import Saves
 
 _KEY = "__pregel_turnstate"  # LangGraph keeps such keys out of metadata and streams
 
@@ -23,6 +26,9 @@ class Run:
     born: str | None = None
     """Tells the thread from one that has its id after a deletion."""
     is_deleted: bool = False
+    saves: dict[asyncio.AbstractEventLoop, Saves] = field(
+        default_factory=lambda: defaultdict(Saves)
+    )
 
     @classmethod
     def of(cls, config: RunnableConfig, store: Store) -> "Run | None":

@@ -1,32 +1,45 @@
-"""Lets a step's writes share a save with its checkpoint. No call returns before it is on disk.
+"""`Saves`: lets the checkpoints and writes of a run that is ahead of the disk share one save.
 
-LangGraph starts to put a checkpoint only when the one before it is saved. Writes that were waiting
-for that same save would go first, alone, and the checkpoint would then wait for them.
+LangGraph puts a checkpoint only when the one before it has returned, so each would take a save. But
+unless its `durability` is "sync", it waits for them only at the run's end, along with the writes.
+So a checkpoint may return at once if a call with writes is still there to save it.
 """
 
 import asyncio
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from typing import Any
+
+from turnstate import Turn
+
+_QUIET_ROUNDS = 12  # of the loop, after which LangGraph has no more calls on their way
+_LONGEST_SECONDS = 0.01
 
 
 class Saves:
+    """For one run on one loop. It waits for no timer."""
+
     def __init__(self) -> None:
-        self._running: dict[tuple[int, str], asyncio.Event] = {}
+        self._saving = asyncio.Lock()
+        self._calls = self._saved = self._quiet = 0
+        self._is_due = False
+        """Whether a call with writes has yet to begin its save."""
 
-    @contextmanager
-    def of_checkpoint(self, thread_id: str) -> Iterator[None]:
-        key = threading.get_ident(), thread_id  # an event is for one loop
-        done = self._running[key] = asyncio.Event()
-        try:
-            yield
-        finally:
-            done.set()
-            self._running.pop(key, None)
-
-    async def let_next_checkpoint_join(self, thread_id: str) -> None:
-        """It waits for no timer, and for no save that the caller's would not have to follow."""
-        await asyncio.sleep(0)
-        if done := self._running.get((threading.get_ident(), thread_id)):
-            await done.wait()
-            await asyncio.sleep(0)
+    async def share(self, turn: Turn[Any], *, has_writes: bool, may_lag: bool) -> None:
+        mine = self._calls = self._calls + 1
+        self._quiet = 0
+        self._is_due |= has_writes
+        if may_lag and not has_writes:
+            if not self._is_due:
+                await asyncio.sleep(0)
+            if self._is_due:
+                return
+        async with self._saving:
+            if self._saved >= mine:
+                return
+            self._quiet, deadline = 0, time.monotonic() + _LONGEST_SECONDS
+            while has_writes and self._quiet < _QUIET_ROUNDS and time.monotonic() < deadline:
+                self._quiet += 1
+                await asyncio.sleep(0)
+            self._is_due, calls = False, self._calls
+            await turn.save()
+            self._saved = calls
