@@ -6,7 +6,7 @@ They keep their lines in state, but those of a group in the history, where each 
 import asyncio
 
 import turnstate
-from tests.frameworks.bots import GROUP, exchange, noting, shareable
+from tests.frameworks.bots import GROUP, exchange, noting
 
 SERVICE_URL = "https://channel.invalid/"
 
@@ -18,7 +18,7 @@ def activity(text="", conversation="chat", user="ann", id="1", **fields):
         "text": text,
         "channelId": "test",
         "serviceUrl": SERVICE_URL,
-        "conversation": {"id": conversation},
+        "conversation": {"id": conversation} | ({"isGroup": True} if conversation == GROUP else {}),
         "from": {"id": user},
         "recipient": {"id": "bot"},
         **fields,
@@ -42,7 +42,7 @@ async def converse(script, activity, lines, notes, user_notes, emit=None):
     *steps, _ = exchange(heard)
     await noting(text)
     lines.extend(map(list, steps))
-    notes.append(shareable(chat, text))
+    notes.append(text)
     user_notes.append(text)
     reply = ""
     async for piece in script.pieces(heard):

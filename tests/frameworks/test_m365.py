@@ -473,3 +473,29 @@ async def test_empty_arguments_are_refused(storage, keys):
     for call in (storage.write, storage.delete, lambda k: storage.read(k, target_cls=Item)):
         with pytest.raises(ValueError, match="at least one key"):
             await call(keys)
+
+
+@pytest.mark.parametrize("erased", ["ann", "bob"])
+async def test_a_groups_state_loses_only_an_erased_users_words_and_objects(
+    app, channel, store, storage, erased
+):
+    @app.activity("message")
+    async def handler(context, state):
+        count(state)
+        state.get_value("ConversationState.said", list).append(text := context.activity.text)
+        if text == "bob-word":
+            state.set_value("ConversationState.choice", Choice(text))
+
+    await storage.write({CHAT: Item({"said": ["from before"]})})
+    for user in "ann", "bob":
+        body = activity(f"{user}-word", user=user)
+        body["conversation"]["conversationType"] = "channel"
+        await channel.deliver(app.on_turn, body)
+    await store.erase_user(erased)
+    assert f"{erased}-word".encode() not in b"".join([line async for line in store.export()])
+    left = {"said": ["from before", "ann-word"]}
+    if erased == "ann":
+        left = {"said": ["from before", "bob-word"], "choice": Choice("bob-word")}
+    assert await stored(storage) == left | {"count": 2}
+    await storage.delete([CHAT])
+    assert not await (await store.read("chat")).scope(f"storage.words/{CHAT}", per="conversation")

@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from tests.frameworks import bots
-from tests.frameworks.bots import GROUP, Message, exchange, shareable
+from tests.frameworks.bots import GROUP, Message, exchange
 from tests.frameworks.processes import PATIENCE, opened
 
 WORDS = {"ann": "apricot", "bob": "blueberry"}
@@ -28,12 +28,10 @@ class Model:
             self.exchanges[message] = exchange(heard)
         return self.exchanges[message][-1][1]
 
-    async def compare(self, bot, message, *, with_notes=True):
+    async def compare(self, bot, message):
         memory, chat = await bot.recall(*message[:2]), self._in_chat_of(message)
         assert memory.lines == [line for earlier in chat for line in self.exchanges[earlier]]
-        if with_notes:
-            notes = [shareable(each.conversation, each.text) for each in chat]
-            assert memory.notes in (None, notes)
+        assert memory.notes in (None, [each.text for each in chat])
         followed = chat if self._about.user_state_is_per_chat else self.exchanges
         own = [each.text for each in followed if each.user == message.user]
         assert memory.user_notes in (None, own)
@@ -108,4 +106,4 @@ async def test_any_order_ends_as_the_model_does_and_an_erasure_takes_only_her_wo
         for message in chats:
             last = message._replace(id="last", text="cherry 9")
             assert await bot.say(last) == model.answer(last)
-            await model.compare(bot, last, with_notes=message.conversation != GROUP)
+            await model.compare(bot, last)

@@ -4,18 +4,33 @@ import json
 from collections.abc import Mapping
 from hashlib import sha256
 from typing import Any
+from weakref import WeakSet
 
+from turnstate import History, Turn
 from turnstate.integrations.plain import fitted
 
 _REUSE_IDS = ("messageUpdate", "messageDelete", "messageReaction")
 _CONTENT = ("name", "text", "value", "attachments", "action", "replyToId")
 _CHANGES = ("reactionsAdded", "reactionsRemoved", "membersAdded", "membersRemoved")
+_groups: WeakSet[History] = WeakSet()  # which all forms of a turn share
 
 
 def account_id(account: Any) -> str | None:
     """Our id for an activity's `conversation` or `from`, as a dict or a model."""
     found = account.get("id") if isinstance(account, Mapping) else getattr(account, "id", None)
     return fitted(found) if found and isinstance(found, str) else None
+
+
+def note_group(turn: Turn[Any], conversation: Any) -> None:
+    """Remember whether an activity's `conversation`, as a dict or a model, says that it is one."""
+    said = dict(conversation)
+    kind = said.get("conversationType") or said.get("conversation_type")
+    if said.get("isGroup") or said.get("is_group") or kind not in (None, "", "personal"):
+        _groups.add(turn.history)
+
+
+def is_in_a_group(turn: Turn[Any]) -> bool:
+    return turn.history in _groups
 
 
 def turn_id(activity: Mapping[str, Any], prefix: str = "") -> str | None:

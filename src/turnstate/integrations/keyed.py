@@ -1,14 +1,17 @@
 """Keeps a framework's key-value records with the conversation or user that they belong to.
 
 A record's whole key is its key in that scope, so two keys never collide, however they are placed.
+A group's state is split into `Shares`, and its record has their outline.
 """
 
 from functools import partial
 from typing import Any, NamedTuple
 
 from turnstate import Snapshot, Store, Turn, TurnState
+from turnstate.integrations.activities import is_in_a_group
 from turnstate.integrations.joining import again_if_deleted, writing
 from turnstate.integrations.plain import fitted
+from turnstate.integrations.shares import Shares
 
 ABSENT: Any = object()
 MEMBER_SCOPE = "storage"
@@ -32,14 +35,18 @@ async def load(store: Store, owner: Owner, key: str) -> Any:
     """The value, which must not be changed, or `ABSENT`."""
     turn = running_turn(store, owner)
     view = await store.read(owner.conversation, user=owner.user) if turn is None else turn
-    return (await _scope(view, owner, key)).get(fitted(key), ABSENT)
+    record = (await _scope(view, owner, key)).get(fitted(key), ABSENT)
+    if owner.user is not None or owner.conversation is None or not _is_split(record):
+        return record
+    state = Shares(await view.scope(_words_name(key), per="conversation")).whole(record["outline"])
+    return record["shell"] | {record["field"]: state} if record["field"] else state or ABSENT
 
 
-async def save(store: Store, owner: Owner, key: str, value: Any) -> None:
+async def save(store: Store, owner: Owner, key: str, value: Any, *, is_state: bool = False) -> None:
     """Store a value that nobody else refers to, or remove the record if it is `ABSENT`."""
     store.current(writing=True)  # refuses what has outlived a failed turn
     if (turn := running_turn(store, owner)) is not None:
-        _put(await _scope(turn, owner, key), key, value)
+        await _put_in_turn(turn, owner, key, value, is_state)
     elif owner.conversation is None:
         if owner.user is None:
             transaction = store.scope(_shared_name(key), per="namespace")
@@ -53,7 +60,48 @@ async def save(store: Store, owner: Owner, key: str, value: Any) -> None:
     else:
         words = value is not ABSENT
         async with writing(store, owner.conversation, user=owner.user, words=words) as own:
-            _put(await _scope(own, owner, key), key, value)
+            await _put_in_turn(own, owner, key, value, is_state)
+
+
+async def _put_in_turn(turn: Turn[Any], owner: Owner, key: str, value: Any, is_state: bool) -> None:
+    scope = await _scope(turn, owner, key)
+    is_common = is_state and owner.conversation is not None and owner.user is None
+    if is_common and (is_in_a_group(turn) or _is_split(scope.get(fitted(key)))):
+        words = await turn.scope(_words_name(key), per="conversation", authored=True)
+        value = _split(words, scope.get(fitted(key)), value, turn.user_id)
+    _put(scope, key, value)
+
+
+def _split(words: TurnState, old: Any, new: Any, user: str | None) -> Any:
+    if type(new) is not dict:
+        words.clear()
+        return new
+    field, before = _field(new), old["outline"] if _is_split(old) else ["value", _state(old)]
+    outline = Shares(words).split(_state(new), before, user, lambda value: "$class" in value)
+    shell = new | {field: None} if field else {}
+    return {"$class": "split", "shell": shell, "field": field, "outline": outline}
+
+
+def _is_split(record: Any) -> bool:
+    return type(record) is dict and record.get("$class") == "split"
+
+
+def _field(record: Any) -> str | None:
+    """Where it has its state, if it only wraps that."""
+    match record:
+        case {"$class": "objects", "data": dict()}:
+            return "data"
+        case {"json": dict(), **rest} if not rest:
+            return "json"
+    return None
+
+
+def _state(record: Any) -> Any:
+    return record[field] if (field := _field(record)) else record
+
+
+def _words_name(key: str) -> str:
+    return fitted(f"storage.words/{key}")
 
 
 async def _scope(view: Turn[Any] | Snapshot[Any], owner: Owner, key: str) -> TurnState:

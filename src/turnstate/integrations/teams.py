@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 from turnstate import DuplicateTurn, GiveUp, InvalidStoredValue, RunVar, Store, Turn, TurnstateError
 from turnstate.extras import needing
 from turnstate.integrations import keyed
-from turnstate.integrations.activities import RollBack, account_id, is_failure, turn_id
+from turnstate.integrations.activities import RollBack, account_id, is_failure, note_group, turn_id
 from turnstate.integrations.joining import require_store
 from turnstate.integrations.keyed import ABSENT, Owner
 from turnstate.integrations.plain import copied, fitted
@@ -52,10 +52,10 @@ class Storage(common.Storage[str, Any]):
         raise InvalidStoredValue(f"{key!r} was not written by this storage. It was left as it is.")
 
     async def async_set(self, key: str, value: Any) -> None:
-        await keyed.save(self.store, _owner(key), key, _record(key, value))
+        await keyed.save(self.store, _owner(key), key, _record(key, value), is_state=True)
 
     async def async_delete(self, key: str) -> None:
-        await keyed.save(self.store, _owner(key), key, ABSENT)
+        await keyed.save(self.store, _owner(key), key, ABSENT, is_state=True)
 
     def get(self, key: str) -> Any:
         return block(self.async_get(key))
@@ -133,11 +133,13 @@ class _InTurns:
             return await self._handle(event)  # for the SDK to refuse
         user, handling = account_id(activity.get("from")), False
         if (around := self._store.current(conversation)) is not None and around.incoming:
+            note_group(around, activity["conversation"])
             return await self._in_a_workers_turn(around, user, event)
         try:
             async with self._store.turn(
                 conversation, user=user, id=turn_id(activity), hold_user=self._hold_user
             ) as turn:
+                note_group(turn, activity["conversation"])
                 handling = True
                 response = await self._handle(event)
                 handling = False

@@ -57,7 +57,7 @@ class About(NamedTuple):
     resumes: bool = False
     """True if a failed run keeps its steps, for a redelivery to go on from."""
     groups: bool = False
-    """True if users can share the conversation `GROUP`, where its notes are `shareable`."""
+    """True if users can share the conversation `GROUP`."""
     user_state_is_per_chat: bool = False
 
 
@@ -103,11 +103,6 @@ async def noting(text):
     if effect is None:
         return noted(text)
     return await turnstate.current().step(f"note {text}", effect, text)
-
-
-def shareable(conversation, text):
-    """As the manual says to, a bot puts no words into state that a group shares: only a number."""
-    return text.split()[-1] if conversation == GROUP else text
 
 
 def answer(heard):

@@ -18,7 +18,7 @@ from agent_framework import (
     tool,
 )
 
-from tests.frameworks.bots import About, Memory, noting, shareable
+from tests.frameworks.bots import About, Memory, noting
 from turnstate.integrations.agent_framework import HistoryProvider, SessionStore, TurnMiddleware
 
 ABOUT = About(
@@ -33,7 +33,7 @@ ABOUT = About(
 @tool
 async def note(text: str, ctx: FunctionInvocationContext) -> str:
     """Take a note."""
-    ctx.session.state.setdefault("notes", []).append(shareable(ctx.session.session_id, text))
+    ctx.session.state.setdefault("notes", []).append(text)
     return await noting(text)
 
 

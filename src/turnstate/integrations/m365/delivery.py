@@ -9,7 +9,7 @@ from typing import Any, Self
 from microsoft_agents.hosting.core import AgentState, ChannelAdapter, TurnContext
 
 from turnstate import Store, Turn, TurnStateSealedError
-from turnstate.integrations.activities import account_id
+from turnstate.integrations.activities import account_id, note_group
 
 running: ContextVar["Delivery | None"] = ContextVar("turnstate.m365.delivery", default=None)
 
@@ -45,6 +45,7 @@ class Delivery:
         async with self._opening:
             if self.own_turn is None:
                 self.own_turn = await self._open(turn_id)
+                note_group(self.own_turn, self.context.activity.conversation)
             return self.own_turn
 
     def _open_outer(self) -> Iterator["Delivery"]:

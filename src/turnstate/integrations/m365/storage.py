@@ -64,7 +64,8 @@ class Storage(sdk.Storage):
                 if references.is_reference(key):
                     await references.save(self._store, key, value)
                 else:
-                    await keyed.save(self._store, await self._owner(key, value), key, value)
+                    owner = await self._owner(key, value)
+                    await keyed.save(self._store, owner, key, value, is_state=True)
 
     async def _owner(self, key: str, value: Any) -> Owner:
         owners = possible_owners(self._store, key)
