@@ -1,6 +1,6 @@
 """Each framework with its own store and with ours: under faults, and the time of a run.
 
-Run `python -m benchmarks.frameworks [NAME ...]` in the repository. It prints Markdown.
+Run `python -m benchmarks.frameworks [--times] [NAME ...]` in the repository. It prints Markdown.
 docs/frameworks/README.md has the method; the bots are those of the tests.
 """
 
@@ -18,6 +18,7 @@ from tests.frameworks.bots import Message, Script, transcript
 from tests.frameworks.processes import child, opened
 
 AT_ONCE = 50
+LENGTHS = (5, 30), (1, 300)  # conversations, and the turns of each
 
 
 def said(text, conversation="chat"):
@@ -100,7 +101,7 @@ FAULTS = {
 
 
 async def run_times(name, conversations, turns):
-    """The median seconds of a run on their store and on ours, which take turns."""
+    """A run's median seconds and CPU seconds, on their store and on ours, which take turns."""
     times = [], []
     with tempfile.TemporaryDirectory() as folder:
         async with (
@@ -111,32 +112,38 @@ async def run_times(name, conversations, turns):
                 for turn in range(turns):
                     message = said(f"{turn} " + "word " * 20, f"chat{conversation}")
                     for bot, taken in zip((theirs, ours), times, strict=True):
-                        start = time.perf_counter()
+                        start, used = time.perf_counter(), time.process_time()
                         await bot.say(message)
-                        taken.append(time.perf_counter() - start)
-    return [statistics.median(taken) for taken in times]
+                        taken.append((time.perf_counter() - start, time.process_time() - used))
+    return [[*map(statistics.median, zip(*taken, strict=True))] for taken in times]
 
 
 def row(*cells):
     print("|", " | ".join(cells), "|", flush=True)
 
 
-async def main(names, conversations, turns):
-    row("Framework", "Store", *FAULTS, "Time of a run")
-    row(*["---"] * (len(FAULTS) + 3))
+async def print_times(names):
+    heads = [f"{turns} turns{unit}" for _, turns in LENGTHS for unit in ("", ", CPU")]
+    row("Framework", *heads)
+    row(*["---"] * (len(heads) + 1))
     for name in names:
-        about = bots.load(name).ABOUT
-        theirs, ours = await run_times(name, conversations, turns)
+        cells = []
+        for length in LENGTHS:
+            pairs = zip(*await run_times(name, *length), strict=True)
+            cells += [f"{ours / theirs:.2f} of {theirs * 1000:.1f} ms" for theirs, ours in pairs]
+        row(bots.load(name).ABOUT.title, *cells)
+
+
+async def print_faults(names):
+    row("Framework", "Store", *FAULTS)
+    row(*["---"] * (len(FAULTS) + 2))
+    for name in names:
         for own in (True, False):
             verdicts = []
             for fault in FAULTS.values():
                 with tempfile.TemporaryDirectory() as folder:
                     verdicts.append(await fault(name, folder, own))
-            if own:
-                where = "" if about.own_is_durable else ", in memory"
-                row(about.title, "its own", *verdicts, f"{theirs * 1000:.1f} ms{where}")
-            else:
-                row("", "turnstate", *verdicts, f"{ours / theirs:.2f} times that")
+            row(bots.load(name).ABOUT.title, "its own" if own else "turnstate", *verdicts)
     print()
     for about in (bots.load(name).ABOUT for name in names):
         versions = ", ".join(f"{package} {version(package)}" for package in about.packages)
@@ -146,12 +153,11 @@ async def main(names, conversations, turns):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(bots.NAMES))
-    parser.add_argument("--conversations", type=int, default=5, help="how many to time")
-    parser.add_argument("--turns", type=int, default=30, help="the length of each")
+    parser.add_argument("--times", action="store_true", help="time runs, in place of the faults")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(bots.NAMES):
         parser.error(f"There is no bot named {', '.join(sorted(unknown))}.")
     chosen = arguments.names or bots.NAMES
     processes.preload(chosen)
     logging.disable(logging.CRITICAL)  # the frameworks log each fault that is made on purpose
-    asyncio.run(main(chosen, arguments.conversations, arguments.turns))
+    asyncio.run((print_times if arguments.times else print_faults)(chosen))
