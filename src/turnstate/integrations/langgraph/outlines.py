@@ -20,6 +20,7 @@ NO_CHANCE = 12  # no text begins by chance with all of an earlier one that is th
 
 Keep = Callable[[Tree], Tree]
 """Stores a part as the user's, and gives what points to it."""
+_Left = dict[Hashable, Iterator[Tree]]
 
 
 class Outlines:
@@ -72,7 +73,7 @@ class Outlines:
             old = self._resolved(state.get(channel, state if self.is_blind else None))
             if reduced or self.is_blind or has_grown(tree, old):
                 tree = relinked(tree, old, reduced)
-        found = self._split(tree, [channel], set(), lambda t: keep(t) if has_words(t) else t)
+        found = self._split(tree, [channel], {}, lambda t: keep(t) if has_words(t) else t)
         return keep(tree) if found is _OWN else found
 
     def _index(self, tree: Tree, at: Any, place: Hashable, *, is_channel: bool = False) -> None:
@@ -133,12 +134,12 @@ class Outlines:
         telling = tuple(_telling(tree))
         return repr(tree), telling, None if telling else place
 
-    def _split(self, tree: Tree, places: list[Hashable], taken: set[int], keep: Keep) -> Tree:
-        """`_OWN` if all of it is the user's. Of equal items in one list, some may be `taken`."""
+    def _split(self, tree: Tree, places: list[Hashable], left: _Left, keep: Keep) -> Tree:
+        """`_OWN` if all of it is the user's. Equal items of one list share what is `left`."""
         found = marked(tree)
         if found and found[0] in ("message", "range"):
             return tree
-        if self._others and (outline := self._carried(tree, places, taken)) is not _OWN:
+        if self._others and (outline := self._carried(tree, places, left)) is not _OWN:
             return outline
         if type(tree) is str:
             return self._continued(places[-1], tree, keep)
@@ -146,26 +147,26 @@ class Outlines:
             return self._split_dict(tree, keep)
         if found and found[0] in ("instance", "send"):  # whose keys are not words
             fields = found[-1]
-            split = [self._split(item, [id(k), k], set(), keep) for k, item in fields.items()]
+            split = [self._split(item, [id(k), k], {}, keep) for k, item in fields.items()]
             if all(each is _OWN for each in split):
                 return _OWN
             return mark(
                 *found[:-1], dict(zip(fields, _kept(fields.values(), split, keep), strict=True))
             )
-        taken = set()
-        split = [self._split(part, places, taken, keep) for part in parts(tree)]
+        left = {}
+        split = [self._split(part, places, left, keep) for part in parts(tree)]
         if all(each is _OWN for each in split) and not (found and found[0] == "fields"):
             return _OWN
         split = _kept(parts(tree), split, keep)
         return mark(*found[:-1], *split) if found else split
 
-    def _carried(self, tree: Tree, places: list[Hashable], taken: set[int]) -> Tree:
+    def _carried(self, tree: Tree, places: list[Hashable], left: _Left) -> Tree:
         is_itself = any(_telling(tree))
         likenesses = [self._likeness(tree, place) for place in places]
         for likeness in [*likenesses, tree] if type(tree) is str else likenesses:
-            for outline in self._others.get(likeness, {}).values():
-                if outline is not _OWN and (is_itself or id(outline) not in taken):
-                    taken.add(id(outline))
+            alike = iter(self._others.get(likeness, {}).values())
+            for outline in alike if is_itself else left.setdefault(likeness, alike):
+                if outline is not _OWN:
                     return outline
         return _OWN
 
@@ -180,7 +181,7 @@ class Outlines:
             return keeping
 
         split = [
-            self._split(value, [id(key), repr(key)[1:-1]], set(), keep_under(index))
+            self._split(value, [id(key), repr(key)[1:-1]], {}, keep_under(index))
             for index, (key, value) in enumerate(pairs)
         ]
         if all(each is _OWN for each in split):
