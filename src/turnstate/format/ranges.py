@@ -7,14 +7,17 @@ gaps: the ranges that were popped, cleared, rewound or erased.
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 from turnstate.format.codec import decode, encode_unchecked
 
 Range = tuple[int, int]
 
+_Bound = TypeVar("_Bound", int, bytes)
 
-def merged(ranges: Iterable[Range]) -> list[Range]:
-    joined: list[Range] = []
+
+def merged(ranges: Iterable[tuple[_Bound, _Bound]]) -> list[tuple[_Bound, _Bound]]:
+    joined: list[tuple[_Bound, _Bound]] = []
     for start, stop in sorted(ranges):
         if joined and start <= joined[-1][1]:
             joined[-1] = (joined[-1][0], max(stop, joined[-1][1]))

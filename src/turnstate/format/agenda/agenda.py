@@ -4,6 +4,7 @@ An edit is a plain function of one. Where it needs more than was read, it raises
 run again from the start. So it costs what it looks at, however long the backlog is.
 """
 
+from bisect import bisect_left, insort
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -24,7 +25,8 @@ class Agenda:
     """Whether a worker that has it in hand should look again."""
     is_second = False
     """Whether an earlier run of these edits may have been written."""
-    _has_gone_on = False
+    _has_left_queue = False
+    """Whether an item has. The agenda then goes behind the others that are ready."""
 
     def __init__(
         self, before: Excerpt, now: int, ttl: float | None, ids: Mapping[bytes, bool] = {}
@@ -35,6 +37,7 @@ class Agenda:
         """Of an item that is shelved now."""
         self._number, self._lasts = before.head.end, before.head.lasts
         self._cells, self._changed = dict(before.cells), set[bytes]()
+        self._order = sorted([key for key, record in self._cells.items() if record is not None])
         self._tags, self._untag = set[str](), set[str]()
 
     # Reading
@@ -54,11 +57,11 @@ class Agenda:
 
     def scan(self, span: Span, count: int) -> list[Any]:
         """The first `count` records in it."""
-        low, high = span.low, min(span.high, self.before.reach(span.low))
-        keys = sorted([key for key, held in self._cells.items() if held and low <= key < high])
-        if len(keys) < count and high < span.high:
+        high = min(span.high, self.before.reach(span.low))
+        start, stop = bisect_left(self._order, span.low), bisect_left(self._order, high)
+        if stop - start < count and high < span.high:
             raise Unread([span._replace(limit=count + len(self._changed) + 8)])
-        return [self._cells[key] for key in keys[:count]]
+        return [self._cells[key] for key in self._order[start : min(stop, start + count)]]
 
     def first(self, lane: bytes, count: int = 1) -> list[Item]:
         return self.scan(layout.kind_span(lane), count)
@@ -149,11 +152,16 @@ class Agenda:
         return item
 
     def _unlist(self, item: Item) -> None:
-        self._has_gone_on |= item.is_queued
+        self._has_left_queue |= item.is_queued
         for key in (item.cell, *item.entries()):
             self._set(key, None)
 
     def _set(self, key: bytes, record: object) -> None:
+        if self._cells.get(key) is None:
+            if record is not None:
+                insort(self._order, key)
+        elif record is None:
+            del self._order[bisect_left(self._order, key)]
         self._cells[key] = record
         self._changed.add(key)
 
@@ -178,7 +186,7 @@ class Agenda:
         self.due = Due(Band.WAITING if queued else Band.SCHEDULED, min(times)) if times else None
         if queued and not queued[0].due:
             was = Due.of(self.before.updated)
-            keeps_place = was is not None and was.band is Band.READY and not self._has_gone_on
+            keeps_place = was is not None and was.band is Band.READY and not self._has_left_queue
             self.due = was if keeps_place else Due(Band.READY, self.now)
         return True
 

@@ -1,12 +1,15 @@
 """`Excerpt`: the part of an agenda that a process has read, at one stamp."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Sequence
+from operator import itemgetter
 from typing import Any
 
 from turnstate.backends.contract import Document, Load, Span
 from turnstate.format import layout
 from turnstate.format.envelope import Envelope
 from turnstate.format.item import Item
+from turnstate.format.ranges import merged
 from turnstate.format.records import Head
 
 ITEMS = Span(layout.QUEUE, layout.BY_ID)
@@ -45,7 +48,7 @@ class Excerpt:
         self.cells: dict[bytes, Any] = {}
         """Records by key, and `None` for a key that is known to be absent."""
         self.whole: list[tuple[bytes, bytes]] = _ALL
-        """The stretches of keys in which it has every cell."""
+        """The stretches of keys in which it has every cell, in order and apart."""
         self.tags: frozenset[str] = frozenset()
 
     def load(self, spans: Collection[Span], keys: Collection[bytes]) -> Load:
@@ -61,16 +64,16 @@ class Excerpt:
         excerpt.cells = dict.fromkeys(load.keys)
         for key, stored in document.cells.items():
             excerpt.cells[key] = parsed(envelope, key, stored)
-        keys, excerpt.whole = sorted(document.cells), []
+        keys, whole = sorted(document.cells), []
         for low, high, limit in load.spans:
-            inside = [key for key in keys if low <= key < high]
-            is_cut = limit is not None and len(inside) >= limit
-            excerpt.whole.append((low, inside[(limit or 0) - 1] + b"\0" if is_cut else high))
+            start, stop = bisect_left(keys, low), bisect_left(keys, high)
+            if limit and stop - start >= limit:
+                high = keys[start + limit - 1] + b"\0"
+            whole.append((low, high))
+        excerpt.whole = merged(whole)
         return excerpt
 
     def reach(self, key: bytes) -> bytes:
         """From this key on, it has every cell below the one returned."""
-        for low, high in sorted(self.whole):
-            if low <= key < high:
-                key = high
-        return key
+        after = bisect_right(self.whole, key, key=itemgetter(0))
+        return max(key, self.whole[after - 1][1]) if after else key
