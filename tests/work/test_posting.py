@@ -148,6 +148,24 @@ async def test_a_question_that_is_replaced_or_late_takes_no_answer(store):
     assert seen == [("timeout", "second", None)]
 
 
+@pytest.mark.parametrize("is_handled", [False, True])
+@pytest.mark.parametrize("timeout", [None, 0])
+async def test_a_message_with_a_questions_id_closes_it_and_blocks_nothing(
+    open_store, is_handled, timeout
+):
+    store, bot = open_store("memory://"), Bot()
+    async with store.turn("c", user="u") as turn:
+        question = turn.ask("sure?", timeout=timeout)
+    assert await store.post("c", "pressed", user="u", id=question)
+    if is_handled:
+        await asyncio.wait_for(bot.drain(store), 10)
+    assert not await store.answer("c", question, "yes", by="u")
+    await store.post("c", "next", user="u")
+    await asyncio.wait_for(bot.drain(store), 10)
+    assert bot.turns == [["pressed"], ["next"]]
+    assert await listed(store) == []
+
+
 async def test_order_does_not_depend_on_the_posters_clocks(open_store, monkeypatch):
     store, bot, real = open_store("memory://"), Bot(), time.time_ns
     for hours in (2, -2, 0):

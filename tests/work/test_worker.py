@@ -10,6 +10,7 @@ import pytest
 import turnstate
 from tests.support.turns import Holder
 from tests.work.support import Bot, is_done, listed, until
+from turnstate.format.agenda import trying
 from turnstate.work import worker as worker_module
 
 
@@ -281,6 +282,20 @@ async def test_a_user_who_never_stops_interrupts_only_a_few_times(memory):
     await memory.post("c", "first")
     await memory.worker(handle, merge=0, interrupt=True).drain()
     assert sizes == [1, 2, 3, 4, 5, 1]
+
+
+async def test_a_turn_that_can_take_no_more_messages_is_not_interrupted(memory, monkeypatch):
+    monkeypatch.setattr(trying, "MOST_MERGED", 20)
+    sizes = []
+
+    async def handle(turn):
+        sizes.append(len(turn.incoming))
+        await asyncio.sleep(0.1)
+
+    for number in range(21):
+        await memory.post("c", number)
+    await memory.worker(handle, merge=0, interrupt=True).drain()
+    assert sizes == [20, 1]
 
 
 async def test_leaving_lets_turns_finish_for_a_while_and_the_rest_count_no_try(store, monkeypatch):

@@ -56,19 +56,21 @@ def answer(question_id: str, value: bytes, by: str, trace: str | None, agenda: A
     question = agenda.find(identity(None, question_id, "question"))
     if question is None or by not in question.who or 0 < question.due <= agenda.now:
         return False
-    settle(
-        question,
-        agenda,
-        Item("answer", question.id, question.user, agenda.now, by=by, trace=trace),
-        value,
-    )
-    return True
+    outcome = Item("answer", question.id, question.user, agenda.now, by=by, trace=trace)
+    return settle(question, agenda, outcome, value)
 
 
-def settle(question: Item, agenda: Agenda, outcome: Item, value: bytes | None = None) -> None:
+def settle(question: Item, agenda: Agenda, outcome: Item, value: bytes | None = None) -> bool:
+    """Close a question, and queue its answer or timeout.
+
+    That turn has the question's id. So it is refused if its asker has used that id for another.
+    """
+    is_taken = agenda.has_committed(outcome.user, outcome.id) or agenda.find(outcome.identity)
     [asked] = agenda.bodies([question])
     agenda.remove(question)
-    agenda.add(outcome._replace(key=question.key, is_queued=True), Body(value, asked.payload))
+    if not is_taken:
+        agenda.add(outcome._replace(key=question.key, is_queued=True), Body(value, asked.payload))
+    return not is_taken
 
 
 def retry(wanted: bytes, agenda: Agenda) -> bool:

@@ -17,6 +17,7 @@ DIED = "WorkerDied"
 _LONGEST_BACKOFF = 300
 _LONGEST_PAUSES = 4
 _FIRED_AT_ONCE = 64
+_USUALLY_MERGED = 16
 
 
 class Withdrawn(TurnstateError):
@@ -58,19 +59,7 @@ class Claimed(NamedTuple):
 def look(policy: Policy, agenda: Agenda) -> Next | None:
     """Queue what has come due, and say what is next."""
     if (first := agenda.first(layout.SCHEDULE)) and first[0].due <= agenda.now:
-        due = [
-            each for each in agenda.first(layout.SCHEDULE, _FIRED_AT_ONCE) if each.due <= agenda.now
-        ]
-        agenda.bodies([each for each in due if each.kind == "question"])
-        for each in due:
-            if each.kind == "question":
-                settle(
-                    each, agenda, Item("timeout", each.id, each.user, each.due, trace=each.trace)
-                )
-            else:
-                agenda.change(
-                    each, is_queued=True, time=each.due, due=0, number=agenda.next_number()
-                )
+        _fire(agenda)
     if not (queued := agenda.first(layout.QUEUE)):
         return None
     [lead] = queued
@@ -78,9 +67,8 @@ def look(policy: Policy, agenda: Agenda) -> Next | None:
         return Next([lead, *_members(lead, agenda)], lead.due)
     if policy.merge is None or lead.kind != "message":
         return Next(queued, lead.due)
-    if len(queued := agenda.first(layout.QUEUE, 16)) == 16 and all(
-        _merges(lead, q) for q in queued[1:]
-    ):
+    queued = agenda.first(layout.QUEUE, _USUALLY_MERGED)
+    if len(queued) == _USUALLY_MERGED and all(_merges(lead, each) for each in queued[1:]):
         queued = agenda.first(layout.QUEUE, MOST_MERGED)
     run = [lead, *takewhile(lambda each: _merges(lead, each), queued[1:])]
     pause = int(policy.merge * 1e6)
@@ -88,6 +76,21 @@ def look(policy: Policy, agenda: Agenda) -> Next | None:
     if len(run) < len(queued) or len(run) == MOST_MERGED or run[-1].time > agenda.now + pause:
         return Next(run, lead.due)
     return Next(run, max(lead.due, min(run[-1].time + pause, lead.time + _LONGEST_PAUSES * pause)))
+
+
+def _fire(agenda: Agenda) -> None:
+    due = [each for each in agenda.first(layout.SCHEDULE, _FIRED_AT_ONCE) if each.due <= agenda.now]
+    questions = [each for each in due if each.kind == "question"]
+    agenda.need(  # all that `settle` will look at
+        [layout.BY_ID + identity(each.user, each.id) for each in questions],
+        [layout.turn_id_key(each.user, each.id) for each in questions],
+    )
+    agenda.bodies(questions)
+    for each in due:
+        if each.kind == "question":
+            settle(each, agenda, Item("timeout", each.id, each.user, each.due, trace=each.trace))
+        else:
+            agenda.change(each, is_queued=True, time=each.due, due=0, number=agenda.next_number())
 
 
 def _merges(lead: Item, later: Item) -> bool:
@@ -123,7 +126,8 @@ def claim(
             agenda.remove(each)
             rest.remove(each)
     bodies = agenda.bodies([lead, *rest])
-    may_start_over = lead.batch is None and lead.interruptions < MOST_INTERRUPTIONS
+    can_grow = lead.batch is None and len(found.items) < MOST_MERGED
+    may_start_over = can_grow and lead.interruptions < MOST_INTERRUPTIONS
     # The batch is fixed until the try ends in good order: after a kill, nobody knows what it began.
     claimed = agenda.change(
         lead,
