@@ -1,4 +1,4 @@
-"""The checks that ids, times and versions pass before anything is written."""
+"""The checks that ids, times, counts and versions pass before anything is written."""
 
 from datetime import timedelta
 from uuid import UUID
@@ -38,6 +38,13 @@ def checked_seconds(value: Seconds, what: str, *, zero: bool = False) -> float:
     if not (seconds > 0 or (zero and seconds == 0)):
         raise ValueError(f"{what} must be {'zero or more' if zero else 'above zero'}.")
     return min(seconds, _FOREVER)
+
+
+def require_count(name: str, value: object, least: int) -> None:
+    if not isinstance(value, int) or isinstance(value, bool):
+        raise TypeError(f"{name} must be an int, not {type(value).__name__}.")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}.")
 
 
 def optional_version(value: int | None, what: str) -> int | None:

@@ -15,6 +15,7 @@ from turnstate.arguments import (
     checked_version,
     optional_id,
     optional_version,
+    require_count,
 )
 from turnstate.backends import BackendFactory, factory_for
 from turnstate.engine import expiry
@@ -26,7 +27,6 @@ from turnstate.errors import TurnStateSealedError
 from turnstate.format import layout
 from turnstate.format.agenda import accepting
 from turnstate.format.keyring import Keyring, Keys
-from turnstate.history.budget import require_count
 from turnstate.memory.embedder import Embedder
 from turnstate.memory.find import find
 from turnstate.memory.indexes import Indexes
@@ -108,9 +108,9 @@ class Store(AsyncOnly):
     def __init__(self, connector: Connector, namespace: Id, indexes: Indexes) -> None:
         self._connector = connector
         self._namespace = checked_id(namespace, "namespace").encode()
+        # These two are for turnstate's own use.
         self.documents = Documents(connector, self._namespace)
         self.indexes = indexes
-        """These two are for turnstate's own use."""
 
     def namespace(self, name: Id) -> "Store":
         """Another tenant or bot, on the same connections."""
@@ -356,10 +356,11 @@ class Store(AsyncOnly):
 
     async def erase_user(self, user: Id) -> Erasure:
         """Remove the user's state, their own conversations, and their turns from all others."""
+        whose = checked_id(user, "user id")
         try:
-            return await erase_user(self.documents, checked_id(user, "user id"))
+            return await erase_user(self.documents, whose)
         finally:
-            self.indexes.cache.drop(self._namespace, str(user))
+            self.indexes.cache.drop(self._namespace, whose)
 
     def memory(self, user: Id) -> MemoryContext:
         """All of a user's memory, as `turn.memory.everywhere` has it, from anywhere.

@@ -1,4 +1,5 @@
 import asyncio
+import enum
 import shutil
 import subprocess
 import sys
@@ -355,6 +356,14 @@ async def test_a_dropped_namespace_leaves_no_index_in_memory(one):
     assert await found(other, "tea") == ["tea"]
     await one.drop_namespace("other")
     assert (one.indexes.cache.weight, await found(other, "tea")) == (0, [])
+
+
+async def test_an_erased_user_leaves_no_index_in_memory_however_the_id_is_spelled(one):
+    user = enum.Enum("User", {"ANN": "ann"}, type=str).ANN
+    await say(one, "a", user, "tea")
+    assert await found(one, "tea") == ["tea"]
+    await one.erase_user(user)
+    assert one.indexes.cache.weight == 0
 
 
 async def test_the_cache_of_indexes_is_bounded(one, monkeypatch):

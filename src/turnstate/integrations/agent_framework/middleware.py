@@ -16,6 +16,7 @@ from agent_framework import (
 )
 
 from turnstate import DuplicateTurn, Store, Turn
+from turnstate.arguments import optional_id
 from turnstate.integrations.agent_framework import records, sessions
 from turnstate.integrations.agent_framework.dumping import dump_response
 from turnstate.integrations.agent_framework.history import conversation_of
@@ -129,7 +130,7 @@ class TurnMiddleware(AgentMiddleware):
     def _turn(self, context: AgentContext, session: AgentSession, user: str | None) -> Any:
         caller = self._store.current()
         # A sub-agent's caller has the user already, and is waiting for this run.
-        held = caller is not None and caller.user_id == str(user)
+        held = caller is not None and caller.user_id == optional_id(user, "user id")
         return self._store.turn(
             conversation_of(session.session_id),
             user=user,
