@@ -53,7 +53,7 @@ def test_index_embeds_with_the_applications_embedder(cli, shop, tmp_path, monkey
     ("arguments", "status", "cause"),
     [
         (["search", "x"], 2, "--user"),
-        (["search", "x", "--user", "a", "--kind", "notes"], 2, "note or message"),
+        (["search", "x", "--user", "a", "--kind", "notes"], 2, "'note', 'message'"),
         (["find", "x", "--since", "yesterday"], 2, "2030-01-31"),
         (["find", " "], 1, "empty"),
         (["index", "--embed", "no_such_module:x"], 1, "no_such_module"),

@@ -94,7 +94,7 @@ class Write(NamedTuple):
     """The new stamp. Empty deletes the document with its cells and tags."""
     head: bytes = b""
     updated: int = 0
-    """The document's place in `recent`. Zero keeps it out."""
+    """The document's place in `recent`: below 2**53, and not always a time. Zero keeps it out."""
     expires: int | None = None
     put: Mapping[bytes, bytes] = {}
     remove: Sequence[bytes] = ()

@@ -17,6 +17,7 @@ from turnstate.cli.terminal import Failure, local_time, print_json, safe, safe_l
 from turnstate.display.lookups import namespace_of
 from turnstate.display.values import count
 from turnstate.memory.indexes import Indexes
+from turnstate.turn.memory import HitKind
 
 PANEL = "Search"
 
@@ -48,7 +49,10 @@ def search(
     user: Annotated[str, typer.Option(metavar="ID", help="Whose memory.")],
     limit: Annotated[int, typer.Option(min=0, metavar="N", help="How many hits.")] = 10,
     kind: Annotated[
-        str | None, typer.Option(metavar="note|message", help="Only notes, or only messages.")
+        HitKind | None,
+        typer.Option(
+            metavar="note|message", case_sensitive=False, help="Only notes, or only messages."
+        ),
     ] = None,
     since: Since = None,
     until: Until = None,
@@ -56,15 +60,8 @@ def search(
     as_json: JsonOption = False,
 ) -> None:
     """Search a user's notes and messages as their bot would, the best first."""
-    if kind not in (None, "note", "message"):
-        raise typer.BadParameter("It is note or message.", param_hint="--kind")
     hits = _with_embedder(store, embed).sync.search(
-        query,
-        user=user,
-        limit=limit,
-        kind=None if kind is None else "note" if kind == "note" else "message",
-        since=since,
-        until=until,
+        query, user=user, limit=limit, kind=kind, since=since, until=until
     )
     _print(hits, as_json)
 

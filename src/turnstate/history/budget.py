@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from operator import attrgetter, truediv
 from typing import Any, Literal
 
+from turnstate.arguments import require_count
 from turnstate.format.codec import decode
 from turnstate.history import formats
 from turnstate.history.formats.format import Format
@@ -23,13 +24,6 @@ Size = Sequence[float]
 """Messages, and then each other thing that a scale limits."""
 
 MAX_BYTES = 18_000_000  # with room for tools and a prompt, under the lowest limit: Gemini's 20 MB
-
-
-def require_count(name: str, value: object, least: int) -> None:
-    if not isinstance(value, int) or isinstance(value, bool):
-        raise TypeError(f"{name} must be an int, not {type(value).__name__}.")
-    if value < least:
-        raise ValueError(f"{name} must be at least {least}, not {value}.")
 
 
 class Budget:

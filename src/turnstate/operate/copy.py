@@ -3,12 +3,12 @@
 from functools import partial
 from typing import cast
 
+from turnstate.arguments import require_count
 from turnstate.backends.contract import Load
 from turnstate.errors import AlreadyExists
 from turnstate.format import kinds, versions
 from turnstate.format.builder import Builder
 from turnstate.format.parts import Opening
-from turnstate.history.budget import require_count
 from turnstate.operate.source import SPANS, Source
 from turnstate.operate.stage import stage
 from turnstate.turn.documents import Changed, Documents

@@ -72,7 +72,7 @@ class _Eraser:
         await documents.run(expiry.sweep)  # what has expired is out of the scan's sight
         report.bytes_remain = await documents.scrub()
         if self._damaged:
-            names = ", ".join(repr(name[1:].decode()) for name in self._damaged)
+            names = ", ".join(dict.fromkeys(repr(layout.id_of(name)) for name in self._damaged))
             raise CorruptRecord(
                 f"User {self._user!r} was erased from everything but these damaged conversations: "
                 f"{names}. Delete them, or restore a backup and erase again."
@@ -87,19 +87,18 @@ class _Eraser:
         documents = self._documents
         # Their work goes first, so that no worker makes a turn or a reply of it behind the scan.
         for kind in (layout.INBOX, layout.OUTBOX, layout.CONVERSATION):
+            erase = self._conversation if kind == layout.CONVERSATION else self._work
             async for names in documents.names(self._user, kind=kind):
                 for name in names:
-                    if name not in self._damaged:
-                        await (self._conversation if kind == layout.CONVERSATION else self._work)(
-                            name
-                        )
+                    try:
+                        if name not in self._damaged:
+                            await erase(name)
+                    except CorruptRecord as error:
+                        self._damaged[name] = error
         self._report.user_state |= await delete(documents, self._name)
 
     async def _work(self, name: bytes) -> None:
-        try:
-            self._report.pending += await erase_work(self._documents, name, self._user)
-        except CorruptRecord as error:
-            self._damaged[name] = error
+        self._report.pending += await erase_work(self._documents, name, self._user)
 
     async def _conversation(self, name: bytes) -> None:
         try:
@@ -109,12 +108,10 @@ class _Eraser:
                     await self._erase_from(held, document)
         except Changed:
             raise lease_lost(name) from None
-        except CorruptRecord as error:
-            self._damaged[name] = error
 
     async def _erase_from(self, held: Held, document: Document) -> None:
         documents, report, whose = self._documents, self._report, Authorship(self._user)
-        head, conversation = documents.head(document), document.name[1:].decode()
+        head, conversation = documents.head(document), layout.id_of(document.name)
         scopes: dict[str | None, None] = {}
         async for version, commit in documents.commits(document, head.version):
             whose.add(version, commit)

@@ -1,14 +1,13 @@
 """Lists a namespace's conversations, a page at a time."""
 
 import base64
-from collections.abc import AsyncIterator, Awaitable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple, Self
 
 from turnstate.arguments import MAX_ID_BYTES
 from turnstate.backends.contract import Document, Load
-from turnstate.engine.database import Database
 from turnstate.errors import CorruptRecord
 from turnstate.format import layout, meta
 from turnstate.format.records import microseconds, moment
@@ -88,7 +87,7 @@ async def _infos(documents: Documents, page: Sequence[Document]) -> list[Convers
     created = {name: head.created for name, head in heads.items() if head.created}
     # Format 1 has that time only in the first commit.
     if loads := [Load(name, keys=[layout.commit_key(1)]) for name in heads if name not in created]:
-        for found in await documents.run(lambda db: db.read(documents.namespace, loads)):
+        for found in await documents.read_all(loads):
             with suppress(CorruptRecord):  # which `check` reports, and need not end a listing
                 if found is not None:
                     created[found.name] = documents.envelope(found.name).commit(found.cells, 1).time
@@ -107,15 +106,9 @@ async def _infos(documents: Documents, page: Sequence[Document]) -> list[Convers
 async def _pages(
     documents: Documents, user: str | None, limit: int | None, after: Place | None
 ) -> AsyncIterator[list[Document]]:
-    tag = None if user is None else user.encode()
-    before, count, size = after or (layout.DUE_FLOOR, b""), 0, PAGE
-
-    def recent(database: Database) -> Awaitable[list[Document]]:
-        call = database.backend.recent
-        return database.call(lambda: call(documents.namespace, tag=tag, before=before, limit=size))
-
+    before, count = after, 0
     while size := PAGE if limit is None else min(PAGE, limit - count):
-        yield (page := await documents.run(recent))
+        yield (page := await documents.recent(user, before, size))
         count += len(page)
         if len(page) < size:
             break

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Mapping
 from enum import Enum
 from typing import Any
 
+from turnstate.arguments import require_count
 from turnstate.backends.contract import Document, Span
 from turnstate.engine.jobs import block
 from turnstate.format import chunks, layout, versions
@@ -11,7 +12,6 @@ from turnstate.format.codec import decode, decode_many
 from turnstate.format.layout import ERASED_KEY, Per
 from turnstate.format.ranges import Range, Ranges, read_ranges
 from turnstate.format.records import Commit, moment
-from turnstate.history.budget import require_count
 from turnstate.state.keys import PLAIN
 from turnstate.turn.documents import Documents
 
@@ -110,9 +110,6 @@ class BaseVersion:
         """How many messages had ever been appended before its `messages()[index]`."""
         return self._gaps.number(self.first_number - self._gaps.below(self.first_number) + index)
 
-    async def _messages(self) -> list[Any]:
-        return await self._between(0, self.message_count)
-
     async def _between(self, start: int, stop: int) -> list[Any]:
         require_count("start", start, 0)
         require_count("stop", stop, 0)
@@ -133,7 +130,7 @@ class Version(BaseVersion):
 
     async def messages(self) -> list[Any]:
         """What this commit appended, even if a later one removed it; not what was erased."""
-        return await self._messages()
+        return await self._between(0, self.message_count)
 
     async def between(self, start: int, stop: int) -> list[Any]:
         """What `messages()[start:stop]` would be, without reading the others."""
@@ -147,7 +144,7 @@ class SyncVersion(BaseVersion):
         vars(self).update(vars(version))
 
     def messages(self) -> list[Any]:
-        return block(self._messages())
+        return block(self._between(0, self.message_count))
 
     def between(self, start: int, stop: int) -> list[Any]:
         return block(self._between(start, stop))

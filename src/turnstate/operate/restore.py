@@ -1,7 +1,6 @@
 """`store.restore`: writes an export's documents, skips those it finds, and replaces none."""
 
 import contextlib
-import os
 import time
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ from turnstate.errors import AlreadyExists, InvalidExport, LeaseLost
 from turnstate.format import kinds, layout
 from turnstate.format.builder import WRITE_BYTES, Builder
 from turnstate.format.parts import Fingerprint, Opening, Part
+from turnstate.format.records import new_stamp
 from turnstate.operate.export_reader import Lines, Reader
 from turnstate.operate.source import SPANS, Source
 from turnstate.operate.stage import stage
@@ -151,7 +151,7 @@ class _Restorer:
 async def _write_new(namespace: bytes, writes: Sequence[Write], database: Database) -> set[bytes]:
     """Write those that do not exist, unless one is held. Says which were written."""
     backend, names = database.backend, [write.name for write in writes]
-    lease = Lease(namespace, names, os.urandom(16), database.settings.lease)
+    lease = Lease(namespace, names, new_stamp(), database.settings.lease)
     try:
         found = await database.call(lambda: backend.begin(lease, list(map(Load, names))))
         if isinstance(found, Busy):

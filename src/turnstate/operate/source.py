@@ -49,16 +49,14 @@ class Source:
 
     async def parts(self, at: int | None = None) -> AsyncIterator[Part]:
         """All of it; or a conversation up to the version `at`."""
-        document, head, cells = self._document, self.head, dict(self._cells)
+        document, head = self._document, self.head
         if not self._is_conversation:
             yield Opening(document.name)
-            for cell in _as_parts(cells, cells):
+            for cell in _as_parts(self._cells, self._cells):
                 yield cell
             return
         version = head.version if at is None else at
-        versions.require_kept(document.name, head, version)
-        for undone in range(head.version, version, -1):
-            self._undo(cells, undone)
+        cells = self._cells_at(version)
         erased = Ranges(read_ranges(cells.get(ERASED_KEY)))
         if ERASED_KEY in cells and version < head.version:
             async for _, commit in self._commits(version):
@@ -66,7 +64,8 @@ class Source:
             cells[ERASED_KEY] = write_ranges(erased.clipped(0, end))
 
         first = self._envelope.commit(document.cells, 1)
-        times = document.updated, document.expires, head.created * (head.created != first.time)
+        created = 0 if head.created == first.time else head.created  # unsaid where it is implied
+        times = document.updated, document.expires, created
         yield Opening(document.name, version, head.oldest, *times, head.meta)
         for cell in _as_parts(cells, cells):
             yield cell
@@ -79,15 +78,10 @@ class Source:
 
     async def beginning(self, count: int, at: int | None) -> AsyncIterator[Part]:
         """A conversation of just the first messages. Their commits come too, to say whose."""
-        head, cells = self.head, dict(self._cells)
-        newest = head.version if at is None else at
-        versions.require_kept(self._document.name, head, newest)
-        for undone in range(head.version, newest, -1):
-            self._undo(cells, undone)
-        removed, erased = (
-            Ranges(read_ranges(_removed(cells))),
-            Ranges(read_ranges(cells.get(ERASED_KEY))),
-        )
+        newest = self.head.version if at is None else at
+        cells = self._cells_at(newest)
+        removed = Ranges(read_ranges(_removed(cells)))
+        erased = Ranges(read_ranges(cells.get(ERASED_KEY)))
         gaps = Ranges(read_ranges(_removed(cells), cells.get(ERASED_KEY)))
         stop = gaps.number(count - 1) + 1 if count else 0
         async for version, commit in self._commits(newest):
@@ -95,7 +89,7 @@ class Source:
             if end == stop:
                 break
 
-        yield Opening(self._document.name, last, last, meta=head.meta)
+        yield Opening(self._document.name, last, last, meta=self.head.meta)
         notes = {key[1:].decode(): raw for key, raw in cells.items() if key[:1] == layout.NOTES}
         for name, raw in after_removal(notes, length := end - gaps.below(end), length).items():
             yield Cell(layout.state_key(layout.NOTES, name), raw)
@@ -157,6 +151,13 @@ class Source:
                 yield Step(
                     count, Commit(NO_STAMP, commit.time, user, None, True, None, start, end, [])
                 )
+
+    def _cells_at(self, version: int) -> dict[bytes, bytes]:
+        versions.require_kept(self._document.name, self.head, version)
+        cells = dict(self._cells)
+        for undone in range(self.head.version, version, -1):
+            self._undo(cells, undone)
+        return cells
 
     def _undo(self, cells: dict[bytes, bytes], version: int) -> Undo:
         """Take `cells` back to before this version, and say what that changed."""

@@ -6,7 +6,10 @@ from turnstate.state.turn_state import TurnState
 
 
 class TurnStateContainer:
-    """The ids are read-only, so a save can never go under another key than its load."""
+    """The ids are read-only, so a save can never go under another key than its load.
+
+    Its arguments are those of the Teams SDK's class. A `Turn` needs neither of the two hooks.
+    """
 
     def __init__(
         self,

@@ -5,13 +5,14 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from turnstate.arguments import require_count
 from turnstate.engine.jobs import block, settle
 from turnstate.errors import UnsupportedValue
 from turnstate.format.codec import decode, decode_many, encode
 from turnstate.format.details import detailed
 from turnstate.format.records import microseconds, moment
 from turnstate.history import compaction, sdk
-from turnstate.history.budget import MAX_BYTES, Budget, CountTokens, FormatName, require_count
+from turnstate.history.budget import MAX_BYTES, Budget, CountTokens, FormatName
 from turnstate.history.notes import DERIVED
 from turnstate.history.reader import Reader, reading
 from turnstate.history.timeline import Credit, Timeline

@@ -11,13 +11,12 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, Self
 
-from turnstate.arguments import Seconds, checked_seconds
+from turnstate.arguments import Seconds, checked_seconds, require_count
 from turnstate.engine.jobs import Mailbox, require_asyncio, run_on_loop
 from turnstate.errors import AlreadyHeld, Unreachable
 from turnstate.format import layout
 from turnstate.format.agenda.due import Due
 from turnstate.format.agenda.trying import Policy
-from turnstate.history.budget import require_count
 from turnstate.turn import deadlocks
 from turnstate.turn.contexts import AsyncOnly
 from turnstate.turn.documents import Documents

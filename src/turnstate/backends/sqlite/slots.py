@@ -50,18 +50,9 @@ def take_if_unknown(db: Connection, lease: Lease) -> bool:
     """Grant the lease if none of its names has a slot, as is usual. Otherwise change nothing."""
     space, names, token, seconds = lease
     if names:
+        values = space, time.time(), time.monotonic(), token, seconds, *names
         try:
-            db.execute(
-                with_rows(_TAKE, len(names)),
-                (
-                    space,
-                    time.time(),
-                    time.monotonic(),
-                    token,
-                    seconds,
-                    *names,
-                ),
-            )
+            db.execute(with_rows(_TAKE, len(names)), values)
         except IntegrityError:
             return False
     return True
