@@ -42,6 +42,8 @@ def describe(message: Any) -> Description:
 
 
 def _rejoined(parts: list[Part]) -> Part:
+    if len(parts) == 1 and not parts[0].citations:
+        return parts[0]
     citations = tuple(dict.fromkeys(each for part in parts for each in part.citations))
     return replace(parts[0], text="".join(part.text for part in parts), citations=citations)
 
