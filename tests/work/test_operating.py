@@ -118,3 +118,17 @@ async def test_expiry_takes_only_what_nobody_will_handle_or_send(url, open_store
     await bot.drain(store)
     assert bot.turns == [["live"]] * beside_live_work + [["new"]]
     assert (await store.stats()).work_bytes == 0
+
+
+async def test_parked_work_that_a_store_with_no_ttl_drops_still_expires(tmp_path, open_store):
+    store, operator = open_store(tmp_path / "a.db", ttl=0.3), open_store(tmp_path / "a.db")
+
+    async def give_up(turn):
+        raise turnstate.GiveUp
+
+    await store.post("c", "parked", user="ann", id="m")
+    await store.worker(give_up).drain()
+    for item in await listed(operator):
+        await operator.drop(item)
+    await asyncio.sleep(0.35)
+    assert (await store.stats()).work_bytes == 0

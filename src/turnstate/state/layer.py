@@ -70,7 +70,11 @@ class Delta(NamedTuple):
 
 
 class Lent:
-    """A value that was handed out, and may be changed in place."""
+    """A value that was handed out, and may be changed in place.
+
+    `source` is what its key held then. It has changed once it no longer dumps as `baseline`.
+    `retakes` counts how often it was handed out again.
+    """
 
     __slots__ = ("baseline", "form", "name", "retakes", "source", "value")
 
@@ -106,7 +110,7 @@ class Layer:
         self._changes: Changes = {}
         self._defaults: dict[str, bytes] = {}
         self._lent: dict[str, dict[Form, Lent]] = {}
-        self._outdated: list[Lent] = []
+        self._outdated: list[Lent] = []  # no longer their keys' values, so they must not change
         self._modifiers: dict[str, list[Modifier]] = {}
         self._read: set[str] = set()
         self._read_all = False
@@ -115,7 +119,7 @@ class Layer:
     def get(self, name: str, form: Form, default: Callable[[], Any] | None) -> Any:
         self._read.add(name)
         forms = self._lent.get(name, {})
-        if len(forms) > (form in forms):
+        if len(forms) > (form in forms):  # it was also lent under another key of this name
             self._collect(name)
         raw = self._raw(name)
         if (lent := forms.get(form)) is not None:

@@ -5,7 +5,7 @@ from turnstate.format import layout
 from turnstate.format.agenda.agenda import Agenda
 from turnstate.format.item import Body, Item, identity, key_entry, key_prefix
 
-_ALL = 10**9
+_ALL = 10**9  # as a count
 
 
 def accept(item: Item, body: Body, agenda: Agenda) -> bool:
@@ -35,9 +35,8 @@ def accept(item: Item, body: Body, agenda: Agenda) -> bool:
 def withdraw(item: Item, agenda: Agenda) -> None:
     agenda.remove(item)
     if item.has_own_id:  # so that a redelivery does not bring it back
-        agenda.add(
-            Item("gone", item.id, item.user, item.time, has_own_id=True, expires=agenda.expiry)
-        )
+        expires = agenda.expiry or item.expires  # the command line knows no `ttl`
+        agenda.add(Item("gone", item.id, item.user, item.time, has_own_id=True, expires=expires))
 
 
 def cancel(user: str | None, key: str, agenda: Agenda) -> None:
