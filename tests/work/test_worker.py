@@ -53,6 +53,20 @@ async def test_a_failure_is_retried_while_later_work_waits_and_then_parked(store
     assert part == "handle" or attempts[-1] == (item.id, 1)
 
 
+async def test_a_try_that_an_outage_ends_does_not_count_but_is_logged(memory, caplog):
+    errors = [turnstate.Unreachable("Another store is away.")] * 2
+
+    async def handle(turn):
+        if errors:
+            raise errors.pop()
+        turn.result = "handled"
+
+    await memory.post("c", 1, id="m")
+    await memory.worker(handle, attempts=1).drain()
+    assert (await memory.outcome("c", "m")).result == "handled"
+    assert [type(each.exc_info[1]) for each in caplog.records] == [turnstate.Unreachable] * 2
+
+
 async def test_giving_up_parks_at_once_and_what_is_dropped_stays_gone(store):
     async def handle(turn):
         turn.conversation["half"] = True

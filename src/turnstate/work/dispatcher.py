@@ -33,19 +33,19 @@ class _Place:
 
     seconds = _LINE_SECONDS
 
-    def __init__(self, give_up: Callable[["_Place"], bool]) -> None:
-        self._give_up = give_up
+    def __init__(
+        self, give_up: Callable[["_Place"], bool], ask_back: Callable[["_Place"], None]
+    ) -> None:
+        self._give_up, self._ask_back = give_up, ask_back
         self.is_taken = True
-        self.back: asyncio.Event | None = None
-        self.on_leaving: Callable[[], object] = lambda: None
+        self.is_back = asyncio.Event()
 
     def in_line(self) -> "_Place | None":
         return self if self._give_up(self) else None
 
     async def leave(self) -> None:
-        self.back = asyncio.Event()
-        self.on_leaving()
-        await self.back.wait()
+        self._ask_back(self)
+        await self.is_back.wait()
 
 
 class Dispatcher:
@@ -62,11 +62,11 @@ class Dispatcher:
         self._documents, self.kind, self._free = documents, kind, limit
         self._visit, self._listener = visit, listener
         self.visits: dict[bytes, tuple[Visit, asyncio.Task[None]]] = {}
-        self._due: dict[bytes, None] = {}
-        self._again: set[bytes] = set()
-        self._found_again: set[bytes] = set()
+        self._due: dict[bytes, None] = {}  # in the order in which they are to be visited
+        self._offered_again: set[bytes] = set()  # while they were being visited
+        self._found_again: set[bytes] = set()  # likewise
         self._resting: dict[bytes, asyncio.TimerHandle] = {}
-        self._broken: set[bytes] = set()
+        self._broken: set[bytes] = set()  # those that rest after an error, and hold up no drain
         self._in_line: set[_Place] = set()
         self._returning: deque[_Place] = deque()
         self._has_more = self._has_waiting = self._is_closed = self._has_its_share = False
@@ -114,7 +114,7 @@ class Dispatcher:
     async def keep_looking(self) -> None:
         while True:
             await self.pause(LOOK_SECONDS)
-            if self._next_look > time.time() and self._next_look < time.time() + LOOK_SECONDS:
+            if 0 < self._next_look - time.time() < LOOK_SECONDS:  # more if the clock was set back
                 continue
             if self._due:  # it has no room, and looks once it has got through these
                 self._has_more, self._next_look = True, time.time() + LOOK_SECONDS
@@ -147,7 +147,7 @@ class Dispatcher:
         if timer := self._resting.pop(name, None):
             timer.cancel()
         if name in self.visits:
-            self._again.add(name)
+            self._offered_again.add(name)
         elif not self._has_more:  # otherwise its place is behind those not yet found
             self._has_more = len(self._due) >= _FOUND_AT_ONCE
             self._due[name] = None
@@ -166,10 +166,10 @@ class Dispatcher:
 
     def _start_visits(self) -> None:
         while self._free and self._returning:
-            if (place := self._returning.popleft()) in self._in_line and place.back is not None:
+            if (place := self._returning.popleft()) in self._in_line:
                 self._in_line.remove(place)
                 place.is_taken, self._free = True, self._free - 1
-                place.back.set()
+                place.is_back.set()
         while self._free and self._due and not self._is_closed:
             del self._due[name := next(iter(self._due))]
             self._free, visit = self._free - 1, self._visit(name)
@@ -185,7 +185,6 @@ class Dispatcher:
             return False
         self._in_line.add(place)
         place.is_taken, self._free = False, self._free + 1
-        place.on_leaving = lambda: self._return(place)
         self._start_visits()
         return True
 
@@ -194,7 +193,7 @@ class Dispatcher:
         self._start_visits()
 
     async def _run(self, name: bytes, visit: Visit) -> None:
-        place, rest = _Place(self._stand_in_line), None
+        place, rest = _Place(self._stand_in_line, self._return), None
         self._broken.discard(name)
         try:
             rest = await visit.run(place.in_line)
@@ -212,8 +211,8 @@ class Dispatcher:
         if visit.was_refused:
             self._rivals_until = time.monotonic() + _RIVAL_SECONDS
             self._avoid_rivals()
-        is_stirred = name in self._again or (name in self._found_again and rest is None)
-        self._again.discard(name)
+        is_stirred = name in self._offered_again or (name in self._found_again and rest is None)
+        self._offered_again.discard(name)
         self._found_again.discard(name)
         if is_stirred or rest == 0:
             self._offer(name)

@@ -54,7 +54,7 @@ async def _now(documents: Documents, conversation: str, user: str | None, id: st
 
 def _item(user: str | None, id: str, agenda: Agenda) -> Item | None:
     item = agenda.find(identity(user, id))
-    return None if item is None or item.kind == "gone" or item.has_expired(agenda.now) else item
+    return None if item is None or item.kind == "gone" else item
 
 
 async def _final_commit(

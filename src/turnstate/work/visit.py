@@ -47,7 +47,7 @@ class Crew(Protocol):
 
 class Visit(ABC):
     is_trying = False
-    """Whether the user's function has been called."""
+    """Whether it has gone on to claim its item, and so may finish when the worker stops."""
     was_refused = False
     """Whether its lease was busy, most often with another worker."""
     _claimed_at = float("inf")
@@ -58,7 +58,7 @@ class Visit(ABC):
         self._is_alone = False
 
     async def run(self, in_line: Callable[[], "Line | None"]) -> float | None:
-        """Returns the seconds after which to come again, where nothing else would say so."""
+        """Returns the seconds after which to come again, unless the agenda's `Due` says when."""
         look = partial(trying.look, self._policy)
         found: Next | None = await self._edit(look, trusting=True)
         if found is None or found.ready_at > time.time() * 1e6:
@@ -66,7 +66,7 @@ class Visit(ABC):
         if found is None:
             return None
         if (wait := found.ready_at / 1e6 - time.time()) > 0:
-            return None if found.items[0].due == found.ready_at else wait
+            return wait if found.waits_to_merge else None
         if not found.deaths:
             return await self._when_free(found.items[0], in_line)
         self._is_alone, survivors = found.is_suspect(self._policy), self._crew.survivors
@@ -86,7 +86,7 @@ class Visit(ABC):
         # Most often another worker has it, and will see to what comes after it too.
         again: Next | None = await self._edit(partial(trying.look, self._policy))
         if again is None or again.ready_at > time.time() * 1e6:
-            return None if again is None or again.items[0].due == again.ready_at else 0
+            return 0 if again is not None and again.waits_to_merge else None
         if again.items[0].claim or again.items[0].id != item.id:
             return max(BUSY_SECONDS, min(self._policy.lease / 4, 1))
         if (line := in_line()) is None:
@@ -137,17 +137,14 @@ class Visit(ABC):
         if not isinstance(error, NO_FAULT) or (overstayed and isinstance(error, LeaseLost)):
             is_final = ending.is_final or isinstance(error, GiveUp)
             ending = ending._replace(error=type(error).__name__, is_final=is_final)
-        after = await self._give_back(item, ending)
-        if after is not None and after.is_parked:
+        if (after := await self._give_back(item, ending)) is None:
+            return
+        if after.is_parked:
             self._log_parked(after, error)
-        elif after is not None and ending.error is not None:
-            what = self._describe(after)
-            log.warning(
-                "%s failed at try %d, and will be tried again.",
-                what,
-                after.attempts,
-                exc_info=error,
-            )
+        else:
+            how = f"failed at try {after.attempts}" if ending.error else "was cut short"
+            text = "%s %s, and will be tried again."
+            log.warning(text, self._describe(after), how, exc_info=error)
 
     async def _give_back(self, item: Item, ending: Ending) -> Item | None:
         after: Item | None = await self._insist(partial(trying.end, self._policy, item, ending))

@@ -41,6 +41,11 @@ class Next(NamedTuple):
     ready_at: int
 
     @property
+    def waits_to_merge(self) -> bool:
+        """Whether `ready_at` is the end of a merge's pause, which is not stored."""
+        return self.ready_at != self.items[0].due
+
+    @property
     def deaths(self) -> int:
         return self.items[0].deaths + bool(self.items[0].claim)
 
