@@ -13,6 +13,7 @@ from tests.operate import sample
 from turnstate.format import kinds, records
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
+FORMAT_1 = FIXTURES / "format_1.db"
 
 
 @pytest.fixture(params=range(1, records.FORMAT + 1), ids="format {}".format)
