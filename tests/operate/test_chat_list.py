@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 import turnstate
-from tests.operate.test_fixture import FIXTURES
+from tests.operate.test_fixture import FORMAT_1
 from tests.operate.tools import (
     collect,
     everything,
@@ -225,7 +225,7 @@ async def test_an_item_is_still_a_tuple_of_three(open_store):
 
 
 def test_conversations_of_format_1_are_dated_and_take_a_title(tmp_path, open_store):
-    store = open_store(shutil.copy(FIXTURES / "format_1.db", tmp_path)).sync
+    store = open_store(shutil.copy(FORMAT_1, tmp_path)).sync
     assert store.annotate("chat", title="Old")
     with store.turn("chat", user="ann") as turn:
         turn.history.append(message("new"))

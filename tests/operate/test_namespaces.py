@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import turnstate
-from tests.operate.test_fixture import FIXTURES
+from tests.operate.test_fixture import FORMAT_1
 from tests.operate.tools import collect, expire, exported, overwrite, say, texts
 from turnstate.backends.contract import Backend, Write
 from turnstate.backends.memory import MemoryBackend
@@ -93,7 +93,7 @@ async def test_a_dropped_tenant_is_not_in_the_files_bytes(tmp_path, open_store):
 
 
 def test_a_store_of_the_first_release_lists_its_namespaces(tmp_path, open_store):
-    store = open_store(shutil.copy(FIXTURES / "format_1.db", tmp_path)).sync
+    store = open_store(shutil.copy(FORMAT_1, tmp_path)).sync
     assert list(store.namespaces()) == ["default", "encrypted"]
     with pytest.raises(turnstate.EncryptionKeyError):
         store.drop_namespace("encrypted")
