@@ -181,8 +181,8 @@ def test_a_file_of_another_kind_is_one_error_and_creates_no_store(cli, path, raw
 
 
 def test_a_field_that_is_not_imported_is_pointed_out_once(cli, file_of):
-    ran = cli("import", file_of(A | {"user_id": "ada"}, B | {"user_id": "bob"}))
-    assert (ran.status, ran.err) == (0, "note: line 1: The field 'user_id' is not imported.\n")
+    ran = cli("import", file_of(A | {"rating": "ada"}, B | {"user_id": "bob"}))
+    assert (ran.status, ran.err) == (0, "note: line 1: The field 'rating' is not imported.\n")
 
 
 def test_a_kill_leaves_whole_conversations_and_a_second_run_finishes(cli, db, file_of):

@@ -232,3 +232,36 @@ def test_a_dry_run_says_what_would_come_and_changes_nothing(cli, path, open_stor
     ran = cli("import", file_of(*map(bytes.strip, before)), "--dry-run", "--namespace", "other")
     assert ran.out.startswith("Would restore up to 1 conversation,")
     assert list(db.export()) == before and contents(db.namespace("other")) == {}
+
+
+def test_a_user_id_names_the_owner_and_a_timestamp_the_date(cli, db, file_of):
+    ran = cli("import", file_of(ROWS[0] | {"user_id": 7, "timestamp": str(MARCH)}), "--user", "ada")
+    assert ran.err == "" and [found.created_at for found in db.conversations(user="7")] == [MARCH]
+
+
+def test_an_unknown_role_and_an_unreadable_time_are_each_pointed_out_once(cli, db, file_of):
+    messages = [{"role": "Customer", "content": "Hi", "timestamp": "5 March"}] * 2
+    ran = cli("import", file_of(*({"id": id, "messages": messages} for id in "ab")))
+    role, time = ran.err.splitlines()
+    assert "the role 'Customer'" in role and "'timestamp' is neither ISO 8601" in time
+    assert contents(db) == dict.fromkeys("ab", (1, messages))
+
+
+def test_sharegpt_whose_first_message_lacks_its_speaker_is_refused(cli, saved):
+    row = {"conversations": [{"value": "Hi"}, {"from": "gpt", "value": "Hello"}]}
+    assert 'Message 1 lacks "from"' in cli("import", saved([row])).err
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"messages": [{}] * 2000},
+        {"conversations": [{"from": "function_call", "value": json.dumps([{}] * 2000)}]},
+        {"conversations": [{"from": "tool", "value": "<tool_response></tool_response>" * 2000}]},
+    ],
+)
+def test_the_limit_on_values_holds_in_an_array_and_within_a_text(cli, saved, monkeypatch, row):
+    monkeypatch.setattr(entries, "MAX_VALUES", 1000)
+    assert (
+        "item 1 (line 1): It is over the limit of 1,000 values" in cli("import", saved([row])).err
+    )

@@ -10,7 +10,7 @@ import turnstate
 from tests.operate.tools import collect, everything, exported, message, say, texts
 from turnstate.backends.memory import MemoryBackend
 from turnstate.format.codec import encode
-from turnstate.operate.backfill import Conversation, Refused, backfill
+from turnstate.operate.backfill import Conversation, Refused, Terms, backfill
 
 THEN = datetime(2020, 5, 17, 9, 30, tzinfo=timezone(timedelta(hours=2)))
 
@@ -153,7 +153,8 @@ async def test_an_import_is_dated_by_its_messages_and_expires_from_the_last(url,
     def load(id, times):
         raws = [encode(message(str(n))) for n in range(len(times))]
         wanted = Conversation("", id, "ann", raws, [2, len(times)], times)
-        return store.documents.connector.submit(partial(backfill, store.documents, wanted)).wait()
+        work = partial(backfill, store.documents, wanted, Terms())
+        return store.documents.connector.submit(work).wait()
 
     first, last = (datetime.now(UTC) - timedelta(days=days) for days in (90, 2))
     await load("chat", [None, first, last, None])

@@ -73,6 +73,8 @@ def run(arguments: Sequence[str]) -> int:
     except (Failure, TurnstateError, ValueError, ModuleNotFoundError) as error:
         hint = [_KEY_HINT] * isinstance(error, EncryptionKeyError)
         problem = " ".join([str(error), *getattr(error, "__notes__", ()), *hint])
+    except MemoryError:
+        problem = "There is not enough memory for this."
     except OSError as error:
         cause = error.strerror or str(error)
         problem = f"{error.filename}: {cause}." if error.filename else f"{cause}."

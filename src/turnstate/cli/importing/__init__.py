@@ -89,8 +89,8 @@ def import_(
 ) -> None:
     """Add conversations from a file or from another library's store.
 
-    It reads JSON Lines or a JSON array of {"messages": ...} with or without "id" and "user",
-    ShareGPT, ChatGPT's export and our own, also gzipped. It is safe to run again.
+    It reads JSON Lines or an array of {"messages": ...}, also gzipped; ShareGPT;
+    ChatGPT's export; and our own. It is safe to run again.
     """
     owners, terms = _owners(user, user_in_id), Terms(ttl, dry_run)
     if types and source is not Source.LANGGRAPH:

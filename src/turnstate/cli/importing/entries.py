@@ -103,9 +103,13 @@ def checked(field: str, value: Any) -> str:
         raise Refused(str(error)) from None
 
 
+def too_many_values() -> Refused:
+    return Refused(f"It is over the limit of {MAX_VALUES:,} values a conversation.")
+
+
 def parse_json(raw: bytes) -> Any:
     if _has_too_many_values(raw):
-        raise Refused(f"It is over the limit of {MAX_VALUES:,} values a conversation.")
+        raise too_many_values()
     try:
         return _DECODER.decode(raw.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
@@ -119,6 +123,16 @@ def parse_json(raw: bytes) -> Any:
         raise Refused("It is nested too deep.") from None
     except ValueError:
         raise Refused("A number has too many digits.") from None
+
+
+def json_in(text: str) -> Any:
+    """What a text within a conversation holds as JSON, or else `None`."""
+    if _has_too_many_values(text.encode(errors="replace")):
+        raise too_many_values()
+    try:
+        return _DECODER.decode(text)
+    except (ValueError, RecursionError, Refused):
+        return None
 
 
 def _has_too_many_values(raw: bytes) -> bool:

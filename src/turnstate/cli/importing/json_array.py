@@ -1,26 +1,23 @@
 """Cuts a JSON array, or indented objects, into items, which are then parsed as lines are.
 
-It only matches brackets. ijson would do this too, but it turns half an emoji into "?", stops at
-NaN and at long integers, and takes quadratic time on a long string such as an image.
+It only matches brackets, and `json` parses. The streaming parsers misread what people's files have:
+half an emoji becomes "?" in ijson's C parser and stops json-stream, and a NaN stops all of ijson's.
 """
 
 import re
 from collections.abc import Iterator
 from typing import TextIO
 
-from turnstate.cli.importing import json_lines
+from turnstate.cli.importing import entries, json_lines
 from turnstate.cli.importing.entries import Problem
 from turnstate.cli.importing.json_lines import Piece
+from turnstate.operate.backfill import Refused
 
 _CHUNK = 256 * 1024
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
 _TO_A_BRACKET = re.compile(rf'(?:[^"\[\]{{}}]++|{_STRING})*+', re.DOTALL)
 _SCALAR = re.compile(rf'(?:[^"\[\]{{}},]++|{_STRING})*+', re.DOTALL)
 _SPACE = re.compile(r"[ \t\r\n]*+")
-
-
-class _TooLong(Exception):
-    pass
 
 
 class _Cursor:
@@ -32,14 +29,15 @@ class _Cursor:
         """As much as is held, so that an item is copied only a few times."""
         held = len(self._buffer) - self._at
         if held > json_lines.MAX_LINE_BYTES:
-            raise _TooLong
+            raise Refused(json_lines.too_long())
         more = self._text.read(min(max(held, _CHUNK), json_lines.MAX_LINE_BYTES + 1 - held))
         self._buffer, self._at = self._buffer[self._at :] + more, 0
         return bool(more)
 
     def _past(self, pattern: re.Pattern[str], offset: int) -> tuple[int, str]:
         """Where the pattern stops, and at what."""
-        end = next(pattern.finditer(self._buffer, self._at + offset)).end()
+        found = pattern.match(self._buffer, self._at + offset)
+        end = found.end() if found else self._at + offset
         return end - self._at, self._buffer[end : end + 1]
 
     def take(self, size: int) -> str:
@@ -58,7 +56,7 @@ class _Cursor:
 
     def item(self) -> str:
         pattern = _TO_A_BRACKET if self.next_mark() in "[{" else _SCALAR
-        size = depth = 0
+        size = depth = opened = 0
         while True:
             size, mark = self._past(pattern, size)
             if mark in '"':  # the buffer has ended, within a string or not
@@ -66,8 +64,12 @@ class _Cursor:
                     raise EOFError
             elif pattern is _SCALAR:
                 return self.take(size)
+            elif mark in "[{":
+                size, depth, opened = size + 1, depth + 1, opened + 1
+                if opened > entries.MAX_VALUES:
+                    raise entries.too_many_values()
             else:
-                size, depth = size + 1, depth + (1 if mark in "[{" else -1)
+                size, depth = size + 1, depth - 1
                 if not depth:
                     return self.take(size)
 
@@ -83,8 +85,8 @@ def pieces(start: str, text: TextIO, line: int) -> Iterator[Piece | Problem]:
         place = f"item {(number := number + 1)} (line {cursor.line})"
         try:
             yield Piece(place, cursor.item().encode("latin-1"))
-        except _TooLong:
-            yield Problem(place, f"{json_lines.too_long(place).cause} The rest was not read.")
+        except Refused as refusal:
+            yield Problem(place, f"{refusal} The rest was not read.")
             return
         except EOFError:
             yield Problem(place, "The file ends here: it is cut off, or lacks a quote or bracket.")

@@ -16,8 +16,8 @@ class Piece(NamedTuple):
     raw: bytes
 
 
-def too_long(place: str) -> Problem:
-    return Problem(place, f"It is over the limit of {MAX_LINE_BYTES >> 20} MiB a conversation.")
+def too_long() -> str:
+    return f"It is over the limit of {MAX_LINE_BYTES >> 20} MiB a conversation."
 
 
 def is_blank(line: bytes) -> bool:
@@ -38,7 +38,7 @@ def lines_of(start: str, text: TextIO) -> Iterator[bytes]:
 def pieces(lines: Iterable[bytes], first: int) -> Iterator[Piece | Problem]:
     for number, line in enumerate(lines := iter(lines), first):
         if len(line) > MAX_LINE_BYTES:
-            yield too_long(f"line {number}")
+            yield Problem(f"line {number}", too_long())
             while line and not line.endswith((b"\n", b"\r")):
                 line = next(lines, b"")
         elif not is_blank(line):

@@ -35,6 +35,8 @@ def by_first_line(line: bytes, cause: str) -> str:
     """For one that is not JSON."""
     if line.lstrip().startswith((b"{", b"[")):
         return f"This looks like JSON, but cannot be read. {cause}"
+    if line.lstrip().startswith((b"```", b"//", b"/*")):
+        return "This starts with a comment or a Markdown fence, which is not JSON. Remove it."
     what = "a CSV table" if _TABLE.fullmatch(line[:512]) else "plain text"
     return f"This looks like {what}, not JSON. {_SHAPE}"
 

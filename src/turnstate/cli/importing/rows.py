@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from turnstate.cli.importing import chatgpt, sharegpt
 from turnstate.cli.importing.entries import Owners, conversation, kind_of, time_of
 from turnstate.cli.importing.talk import folded, role_of
 from turnstate.cli.terminal import complain
+from turnstate.history import formats
 from turnstate.operate.backfill import Conversation, Refused
 
 _LISTS = ("messages", "conversations", "conversation", "contents")
@@ -43,16 +45,40 @@ class Rows:
             raise Refused(f"It must be an object, not {kind_of(row)}.")
         left = folded(row)  # what is imported is taken out
         id = left.pop("id" if left.get("id") is not None else "conversation_id", None)
-        user, title = left.pop("user", None), _title(left)
+        user, title = _user(left), _title(left)
         messages, times = _messages(left)
         user = self._owners.of(id) if user is None else user
         found = conversation(place, "?" if id is None else id, messages, user, times)
-        for field in sorted(left.keys() - self._noted - {"id"})[: _MOST_NOTES - len(self._noted)]:
-            self._noted.add(field)
-            complain(f"{place}: The field {field[:40]!r} is not imported.", "note", "yellow")
+        fields = sorted(left.keys() - {"id"})
+        self._note(place, (f"The field {field[:40]!r} is not imported." for field in fields))
+        self._note(place, _doubts(messages, times))
         if id is None:
             found = found._replace(id=_digest(found.user, messages), is_unnamed=True)
         return found._replace(title=title)
+
+    def _note(self, place: str, notes: Iterable[str]) -> None:
+        """Each only once, since the next row is most often like this one."""
+        for note in notes:
+            if note not in self._noted and len(self._noted) < _MOST_NOTES:
+                self._noted.add(note)
+                complain(f"{place}: {note}", "note", "yellow")
+
+
+def _doubts(messages: list[dict[str, Any]], times: list[Any]) -> Iterator[str]:
+    """What is stored as it is, but may not be understood as the file meant it."""
+    for message, time in zip(messages, times, strict=True):
+        if not role_of(role := message.get("role")) and formats.read(message).role == "unknown":
+            who = f"the role {role[:40]!r}" if isinstance(role, str) else "no role"
+            yield f"A message with {who} is stored, but as neither the user's nor the model's."
+        if not time and (field := next(filter(message.get, _TIMES), None)):
+            yield f"A message's {field!r} is neither ISO 8601 nor Unix time, and does not date it."
+
+
+def _user(left: dict[str, Any]) -> Any:
+    other = left.get("user_id")
+    if left.get("user") is None and type(other) in (str, int) and other != "":
+        left["user"] = left.pop("user_id")
+    return left.pop("user", None)
 
 
 def _title(left: dict[str, Any]) -> str | None:
@@ -70,7 +96,7 @@ def _messages(left: dict[str, Any]) -> tuple[Any, list[Any]]:
     messages = left.pop(name)
     if not (isinstance(messages, list) and messages):
         return messages, []
-    if sharegpt.claims(messages[0]):
+    if sharegpt.claims(messages[0]) or sharegpt.claims(messages[-1]):
         talk = sharegpt.read(messages, left.pop("system", None))
         messages, times = talk.messages, talk.times
     elif name != "messages" and _has_messages(messages[0]):
@@ -78,7 +104,7 @@ def _messages(left: dict[str, Any]) -> tuple[Any, list[Any]]:
     else:
         messages = list(map(_with_a_known_role, messages))
         times = list(map(_own_time, messages))
-    for field, position in (("updated_at", -1), ("created_at", 0)):
+    for field, position in (("updated_at", -1), ("created_at", 0), ("timestamp", 0)):
         if times and (time := time_of(left.get(field))):
             times[position] = times[position] or time
             del left[field]

@@ -1,10 +1,12 @@
 """Reads ShareGPT's `{"from": ..., "value": ...}`, with LLaMA-Factory's and Hermes's tool calls."""
 
 import re
+from itertools import takewhile
 from typing import Any
 
-from turnstate.cli.importing.entries import kind_of, time_of
-from turnstate.cli.importing.talk import Talk, as_text, folded, loaded, role_of
+from turnstate.cli.importing import entries
+from turnstate.cli.importing.entries import json_in, kind_of, time_of
+from turnstate.cli.importing.talk import Talk, as_text, folded, role_of
 from turnstate.operate.backfill import Refused
 
 _CALLS = ("function_call", "function-call", "tool_call")
@@ -52,7 +54,7 @@ def _call(talk: Talk, call: dict[str, Any]) -> None:
 
 
 def _calls(talk: Talk, text: str) -> None:
-    calls = found if isinstance(found := loaded(text), list) else [found]
+    calls = found if isinstance(found := json_in(text), list) else [found]
     if not (calls and all(map(_is_call, calls))):
         return _reply(talk, text)
     for call in calls:
@@ -62,14 +64,16 @@ def _calls(talk: Talk, text: str) -> None:
 
 def _tagged(text: str, tag: str) -> tuple[str, list[str]]:
     """What is outside such tags, and what is in each."""
+    if text.count(f"{tag}>") > entries.MAX_VALUES:
+        raise entries.too_many_values()
     parts = re.split(f"</?{tag}>", text)
     return ("".join(parts[::2]).strip(), parts[1::2]) if len(parts) % 2 else (text, [])
 
 
 def _reply(talk: Talk, text: str) -> None:
     words, tagged = _tagged(text, "tool_call")
-    calls = list(map(loaded, tagged))
-    if not (calls and all(map(_is_call, calls))):
+    calls = list(takewhile(_is_call, map(json_in, tagged)))
+    if not calls or len(calls) < len(tagged):
         words, calls = text, []
     talk.say("assistant", (words or None) if calls else text)
     for call in calls:
@@ -80,7 +84,7 @@ def _results(talk: Talk, text: str) -> None:
     """The results of parallel calls come in tags, or as one list."""
     rest, results = _tagged(text, "tool_response")
     if rest or not results:
-        several = loaded(text) if len(talk.open_calls) > 1 else None
+        several = json_in(text) if len(talk.open_calls) > 1 else None
         fits = isinstance(several, list) and len(several) == len(talk.open_calls)
         results = list(map(as_text, several or ())) if fits else [text]
     else:

@@ -6,6 +6,8 @@ from collections import deque
 from datetime import datetime
 from typing import Any
 
+from turnstate.cli.importing.entries import json_in
+
 _ROLES = {
     **{role: role for role in ("system", "developer", "model", "tool", "function")},
     **dict.fromkeys(("user", "human"), "user"),
@@ -25,14 +27,6 @@ def folded(fields: dict[str, Any]) -> dict[str, Any]:
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def loaded(value: Any) -> Any:
-    """What a text holds as JSON, or else `None`."""
-    try:
-        return json.loads(value) if isinstance(value, str) else value
-    except (ValueError, RecursionError):
-        return None
 
 
 class Talk:
@@ -69,11 +63,10 @@ class Talk:
         if not (joins and self.messages and self.messages[-1]["role"] == "assistant"):
             self._add({"role": "assistant", "content": None})
         self._calls += 1
+        parsed = json_in(arguments) if isinstance(arguments, str) else arguments
         function = {
             "name": re.sub(r"[^\w-]", "_", name, flags=re.ASCII)[:64] or "tool",
-            "arguments": as_text(
-                arguments if isinstance(loaded(arguments), dict) else {"input": arguments}
-            ),
+            "arguments": as_text(arguments if isinstance(parsed, dict) else {"input": arguments}),
         }
         call = {"id": f"call_{self._calls}", "type": "function", "function": function}
         self.messages[-1].setdefault("tool_calls", []).append(call)

@@ -72,6 +72,8 @@ def _files(stream: io.BufferedReader, report: Report) -> Any:
                 "This is a ZIP archive, but has no conversations.json that opens without a "
                 "password. Unpack it, and name a file in it."
             )
+        if any(each.header_offset < 0 for each in chats):
+            raise zipfile.BadZipFile("its list of files is damaged")
         for each in chats:
             with archive.open(each) as member:
                 reporting = _Reporting(member, each.file_size, report)
