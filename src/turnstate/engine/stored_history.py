@@ -13,6 +13,8 @@ from turnstate.format.ranges import Range
 from turnstate.format.view import View
 from turnstate.history.timeline import Credit
 
+_TAKEN_ON_TRUST = 100_000  # messages; a damaged head may count more than memory can number
+
 
 class StoredHistory:
     __slots__ = ("_connector", "_gone", "_length", "_namespace", "_seen", "_view")
@@ -72,6 +74,8 @@ class StoredHistory:
 
     async def _fetch(self, database: Database, ranges: Sequence[Range]) -> list[bytes]:
         view = self._view
+        if sum(stop - start for start, stop in ranges) > _TAKEN_ON_TRUST:
+            await self._fetch(database, [(ranges[-1][1] - 1, ranges[-1][1])])
         numbers = [number for start, stop in ranges for number in range(start, stop)]
         found = {number: raw for number in numbers if (raw := view.messages.get(number))}
         spans = chunks.spans((number, number + 1) for number in numbers if number not in found)

@@ -3,7 +3,7 @@
 import struct
 import threading
 from collections.abc import Mapping
-from functools import partial
+from functools import cache, partial
 from typing import Any, Protocol
 from zlib import crc32
 
@@ -11,11 +11,13 @@ import zstandard
 
 from turnstate.errors import CorruptRecord, EncryptionKeyError
 from turnstate.format import layout, records
-from turnstate.format.kinds import describe
+from turnstate.format.kinds import describe, kind_of
 from turnstate.format.records import Commit, Head, Undo
+from turnstate.format.shapes import Test, checker
 
 COMPRESSED, ENCRYPTED = 1, 2
 _WORTH_COMPRESSING = 200
+_MOST_EXPANDED = 4 * layout.MAX_CELL_BYTES  # a frame may declare any size, which is allocated
 _PREFIX = struct.Struct(">BI")
 
 
@@ -53,6 +55,11 @@ class _Zstd(threading.local):
 _zstd = _Zstd()
 
 
+@cache
+def _checker_of(kind: bytes) -> Test:
+    return checker(kind_of(kind).shape or Any)
+
+
 class Envelope:
     """Wraps and reads the cells of one document. Its head has the empty key."""
 
@@ -65,7 +72,8 @@ class Envelope:
 
     def wrap(self, key: bytes, payload: bytes) -> bytes:
         flags = 0
-        if len(payload) >= _WORTH_COMPRESSING and key:  # a head is mostly random bytes
+        # A head is mostly random bytes.
+        if key and _WORTH_COMPRESSING <= len(payload) <= _MOST_EXPANDED:
             packed = _zstd.compress(payload)
             if len(packed) < len(payload):
                 flags, payload = COMPRESSED, packed
@@ -90,9 +98,11 @@ class Envelope:
         if not flags & COMPRESSED:
             return payload
         try:
-            return _zstd.decompress(payload)
+            if 0 < zstandard.frame_content_size(payload) <= _MOST_EXPANDED:
+                return _zstd.decompress(payload)
         except zstandard.ZstdError:
-            raise self.damaged(key, "cannot be decompressed") from None
+            pass
+        raise self.damaged(key, "cannot be decompressed")
 
     def _decrypt(self, flags: int, key: bytes, payload: bytes) -> bytes:
         if (cipher := self._cipher) is None:
@@ -123,9 +133,12 @@ class Envelope:
         if stored is None:
             raise self.damaged(key, "is missing")
         try:
-            return records.unpack(self.unwrap(key, stored))
+            record = records.unpack(self.unwrap(key, stored))
         except ValueError:
             raise self.damaged(key, "cannot be decoded") from None
+        if not _checker_of(key[:1])(record):
+            raise self.damaged(key, "is not such a record")
+        return record
 
     def head(self, stored: bytes) -> Head:
         try:
@@ -148,8 +161,17 @@ class Envelope:
         """Raise unless this further or member scope should have as many keys as were `found`."""
         key = layout.count_key(prefix)
         count = self.unpack(key, cells[key]) if key in cells else 0
+        if type(count) is not int:
+            raise self.damaged(key, "is not such a record")
         if count != found:
-            raise self.damaged(key, f"counts {count!r} keys, and there are {found}")
+            raise self.damaged(key, f"counts {count} keys, and there are {found}")
+
+    def end_of(self, commit: Commit, version: int, head: Head, start: int) -> int:
+        """Raises unless it goes on from `start` and fits the head. Ask before counting to it."""
+        least = head.end if version == head.version else start
+        if commit.start != start or not least <= commit.end <= head.end:
+            raise self.damaged(layout.commit_key(version), "does not fit the other versions")
+        return commit.end
 
     def damaged(self, key: bytes, how: str) -> CorruptRecord:
         error = CorruptRecord(

@@ -143,7 +143,10 @@ class Record(Fields):
         elif self.type == "state":
             raw = self._versioned(raw)
         elif prefix == layout.MEMO:
-            Memo.of(raw)
+            try:
+                Memo.of(raw)
+            except CorruptRecord:
+                raise ValueError("It is not a note, with a text and a time.") from None
         return Cell(key, raw, before)
 
     def _prefix(self) -> bytes:

@@ -66,7 +66,8 @@ class Forgetting:
         self._removed = [*read_ranges(*view.removed_cells().values()), *chosen]
         version, end = view.head.wiped or (0, 0)
         unwiped = [*Ranges(self._removed).clipped(end, view.head.end), *chosen]
-        first = version + 1 if all(start >= end for start, _ in chosen) else 1
+        is_later = all(start >= end for start, _ in chosen)
+        first, self._start = (version + 1, end) if is_later else (1, 0)
         self._versions = range(first, view.head.version + 1) if unwiped else range(0)
         commits = Span(layout.commit_key(first), layout.kind_span(layout.COMMIT).high)
         spans = [*chunks.spans(unwiped), commits] if unwiped else []
@@ -76,6 +77,7 @@ class Forgetting:
         """Returns the messages that it overwrites, by number."""
         rewritten, lost = overwritten(self._view, loaded.cells, removed := Ranges(self._removed))
         draft.rewrite_chunks(rewritten)
+        results = self._results(loaded.cells, lost) if lost else ()
         if lost:
             gone = [(number, number + 1) for number in lost]
             draft.change_cells(*index.without(self._view, loaded.cells, gone))
@@ -83,7 +85,7 @@ class Forgetting:
             joined = {layout.REMOVED: write_ranges(self._removed)}
             draft.change(layout.GAPS, dict.fromkeys(self._view.removed_cells()) | joined)
         draft.forget_the_past()
-        for version, commit, messages in self._results(loaded.cells, lost) if lost else ():
+        for version, commit, messages in results:
             left = without_details(commit, removed)
             if messages and commit.result and is_quoted(messages, commit.result):
                 left = left._replace(result=None)
@@ -97,9 +99,10 @@ class Forgetting:
         """Each version that has a result or bylines, with the messages that its turn loses."""
         view = self._view
         turns: dict[object, list[bytes]] = defaultdict(list)
-        results, finished = [], 0
+        results, finished, end = [], 0, self._start
         for version in self._versions:
             commit = view.envelope.commit(cells, version)
+            end = view.envelope.end_of(commit, version, view.head, end)
             turn = commit.user, commit.turn_id or finished  # its saves belong together
             finished += commit.finished
             turns[turn] += (lost[n] for n in range(commit.start, commit.end) if n in lost)

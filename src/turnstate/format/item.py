@@ -3,15 +3,17 @@
 import secrets
 import struct
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
-from turnstate.format import layout
+from turnstate.format import layout, records
+from turnstate.format.shapes import Id, Time
 
 ItemKind = Literal["message", "timer", "question", "answer", "timeout", "reply", "turn", "gone"]
 """A "turn" has recorded steps or saved. What is "gone" was withdrawn, and leaves only its id."""
 
 NEVER = 2**63 - 1
 
+_MOST_STEPS = 2**20  # far beyond any turn, since each is a commit
 _TIMED = struct.Struct(">cQQ").pack
 
 
@@ -37,16 +39,16 @@ class Item(NamedTuple):
     """Times are microseconds, and zero is none."""
 
     kind: ItemKind
-    id: str
-    user: str | None
-    time: int
+    id: Id
+    user: Id | None
+    time: Time
     body: bytes | None = b""
     """Its payload and question. `None` if they are long, and in a cell of their own."""
     due: int = 0
     """When it fires; or, in the queue, when it is next tried."""
-    key: str | None = None
-    who: Sequence[str] = ()
-    by: str | None = None
+    key: Id | None = None
+    who: Sequence[Id] = ()
+    by: Id | None = None
     has_own_id: bool = False
     """Whether its sender chose the id, and so may send it again."""
     trace: str | None = None
@@ -59,7 +61,7 @@ class Item(NamedTuple):
     has_begun: bool = False
     attempts: int = 0
     error: str | None = None
-    steps: int = 0
+    steps: Annotated[int, _MOST_STEPS.__ge__] = 0
     claim: bytes = b""
     """Random, while a try is under way. One that outlasts its lease died with its process."""
     deaths: int = 0
@@ -119,6 +121,10 @@ class Body(NamedTuple):
 
     payload: bytes | None = None
     question: bytes | None = None
+
+
+def unpack_body(packed: bytes) -> Body:
+    return Body(*records.unpacked(packed, Body, "A stored payload")[:2]) if packed else Body()
 
 
 class StepRecord(NamedTuple):

@@ -4,16 +4,16 @@ Re-encryption treats them all alike.
 """
 
 from collections.abc import Callable, Collection, Iterable
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from turnstate.backends.contract import Span
 from turnstate.format import layout, records
-from turnstate.format.codec import decode, decode_many, split_version
-from turnstate.format.item import Item
+from turnstate.format.codec import decode, split_version
+from turnstate.format.item import Item, StepRecord, unpack_body
 from turnstate.format.layout import CONVERSATION, SHARED, USER
 from turnstate.format.memos import Memo
 from turnstate.format.ranges import read_ranges
-from turnstate.format.records import Commit
+from turnstate.format.records import Commit, Entries, Undo
 
 
 class DocumentKind(NamedTuple):
@@ -37,8 +37,8 @@ _WITH_STATE = (CONVERSATION, USER, SHARED)
 class Kind(NamedTuple):
     noun: str
     """Names one record in an error, with its `{name}` or `{number}`."""
-    parse: Callable[[bytes], Any]
-    """Decodes all of a payload, and raises if it is no such record."""
+    parse: Callable[[Any], Any]
+    """Decodes all of its record, or with no `shape` its payload, and raises if that fails."""
     counted_as: Literal["history", "state", "version", "work", "index"]
     documents: Collection[bytes] = (CONVERSATION,)
     line: str | None = None
@@ -50,47 +50,76 @@ class Kind(NamedTuple):
     """Its keys have a user's digest. It is in that user's export, and is erased with them."""
     of_commit: Callable[[Commit], Iterable[bytes]] = lambda commit: ()
     """The keys that go when a commit's user is erased."""
+    shape: object = None
+    """If its payload is a record and not an encoded value: see `shapes`."""
+
+
+_ItemKey = Annotated[bytes, lambda key: layout.QUEUE <= key < layout.BY_ID]
+
+
+class _TurnId(NamedTuple):
+    version: int
+    finished: bool
+
+
+class _Page(NamedTuple):
+    id: bytes
+    entries: Entries
+
+
+class _Undone(NamedTuple):
+    version: int
+    cells: Undo
+
+
+class _Vectors(NamedTuple):
+    embedder: str
+    entries: list[tuple[int, int, bytes]]
+
+
+class _Terms(NamedTuple):
+    """The rest depends on the scheme."""
+
+    scheme: Any
+    stop: Any
+
+
+def _whole(record: Any) -> Any:
+    return record
 
 
 def _value(payload: bytes) -> Any:
     return decode(split_version(payload)[1])
 
 
-def _commit(payload: bytes) -> Commit:
-    commit = Commit.of(records.unpack(payload))
-    if commit.result is not None:
-        decode(commit.result)
-    decode_many([byline.meta for byline in commit.bylines if byline.meta])
+def _commit(record: list[Any]) -> Commit:
+    commit = Commit.of(record)
+    for raw in (commit.result, *(byline.meta for byline in commit.bylines)):
+        if raw is not None:
+            decode(raw)
     return commit
 
 
-def _pair(payload: bytes) -> tuple[Any, Any]:
-    first, second, *_ = records.unpack(payload)
-    return first, second
+def _undo(record: list[Any]) -> tuple[int, list[Any]]:
+    return record[0], [_value(raw) for raw in record[1].values() if raw]
 
 
-def _undo(payload: bytes) -> tuple[int, list[Any]]:
-    version, undone = _pair(payload)
-    return version, [_value(raw) for raw in undone.values() if raw]
-
-
-def _item(payload: bytes) -> Item:
-    item = Item.of(records.unpack(payload))
-    _body(item.body)
+def _item(record: list[Any]) -> Item:
+    item = Item.of(record)
+    _body(item.body or b"")
     return item
 
 
-def _body(packed: bytes | None) -> list[Any]:
-    return [decode(raw) for raw in records.unpack(packed)[:2] if raw is not None] if packed else []
+def _body(packed: bytes) -> list[Any]:
+    return [decode(raw) for raw in unpack_body(packed) if raw is not None]
 
 
-def _step(payload: bytes) -> Any:
-    _, _, result, *_ = records.unpack(payload)
-    return result and _value(result)
+def _step(record: list[Any]) -> Any:
+    return record[2] and _value(record[2])
 
 
-def _work(noun: str, parse: Callable[[bytes], Any], line: str | None = None) -> Kind:
-    return Kind(noun, parse, "work", layout.AGENDAS, line)
+def _work(noun: str, shape: object, parse: Callable[[Any], Any], line: str | None = None) -> Kind:
+    return Kind(noun, parse, "work", layout.AGENDAS, line, shape=shape)
 
 
 def _turn_id_keys(commit: Commit) -> Iterable[bytes]:
@@ -102,20 +131,28 @@ KINDS = {
     layout.NOTES: Kind("A note on the history", _value, "history", line="note"),
     layout.GAPS: Kind("The list of removed messages", read_ranges, "history", line="gaps"),
     # An export has each item as one value, with its payload and steps: see `agenda.carrying`.
-    layout.QUEUE: _work("A queued item", _item, line="work"),
-    layout.SCHEDULE: _work("A scheduled item", _item),
-    layout.SHELF: _work("A shelved item", _item),
-    layout.BY_ID: _work("The entry for an id", lambda payload: b"" + records.unpack(payload)),
-    layout.BY_KEY: _work("The entry for a key", lambda payload: b"" + records.unpack(payload)),
-    layout.BODY: _work("A payload", lambda payload: _body(records.unpack(payload))),
-    layout.STEP: _work("The record of a step", _step),
-    layout.COMMIT: Kind("The record of version {number}", _commit, "version"),
-    layout.TURN_ID: Kind("The record of a turn id", _pair, "version", of_commit=_turn_id_keys),
-    layout.JOURNAL: Kind("A page of the journal", _pair, "version", _WITH_STATE),
+    layout.QUEUE: _work("A queued item", Item, _item, line="work"),
+    layout.SCHEDULE: _work("A scheduled item", Item, _item),
+    layout.SHELF: _work("A shelved item", Item, _item),
+    layout.BY_ID: _work("The entry for an id", _ItemKey, _whole),
+    layout.BY_KEY: _work("The entry for a key", _ItemKey, _whole),
+    layout.BODY: _work("A payload", bytes, _body),
+    layout.STEP: _work("The record of a step", StepRecord, _step),
+    layout.COMMIT: Kind(
+        "The record of version {number}",
+        _commit,
+        "version",
+        shape=Annotated[Commit, records.adds_up],
+    ),
+    layout.TURN_ID: Kind(
+        "The record of a turn id", _whole, "version", of_commit=_turn_id_keys, shape=_TurnId
+    ),
+    layout.JOURNAL: Kind("A page of the journal", _whole, "version", _WITH_STATE, shape=_Page),
     layout.MESSAGES: Kind(
         "The chunk that ends at message {number}",
-        lambda payload: list(map(decode, records.unpack(payload))),
+        lambda chunk: list(map(decode, chunk)),
         "history",
+        shape=Annotated[list[bytes], len],
     ),
     layout.SCOPE: Kind(
         "A key in a further scope", _value, "state", (CONVERSATION, USER), "state", is_labelled=True
@@ -123,13 +160,19 @@ KINDS = {
     layout.MEMBER: Kind(
         "A key in a member scope", _value, "state", line="state", is_labelled=True, is_personal=True
     ),
-    layout.UNDO: Kind("The record of an earlier version", _undo, "version"),
+    layout.UNDO: Kind("The record of an earlier version", _undo, "version", shape=_Undone),
     layout.MEMO: Kind("The note {name!r}", Memo.of, "state", (USER,), line="memory"),
-    layout.MEMO_VECTORS: Kind("The index of the note {name!r}", _pair, "index", (USER,)),
-    layout.TERMS: Kind("The index of the words from message {number} on", _pair, "index"),
-    layout.VECTORS: Kind("The index of the vectors from message {number} on", _pair, "index"),
+    layout.MEMO_VECTORS: Kind(
+        "The index of the note {name!r}", _whole, "index", (USER,), shape=_Vectors
+    ),
+    layout.TERMS: Kind(
+        "The index of the words from message {number} on", _whole, "index", shape=_Terms
+    ),
+    layout.VECTORS: Kind(
+        "The index of the vectors from message {number} on", _whole, "index", shape=_Vectors
+    ),
 }
-_UNKNOWN = Kind("A record", records.unpack, "version")
+_UNKNOWN = Kind("A record", _whole, "version", shape=Any)
 
 
 def kind_of(key: bytes) -> Kind:

@@ -148,6 +148,18 @@ def state_key(prefix: bytes, name: str) -> bytes:
     return prefix + name.encode("utf-8", "surrogatepass")
 
 
+def is_state_key(key: bytes) -> bool:
+    """Whether `state_key` could have made it."""
+    start = 1 + DIGEST_BYTES * (key[:1] == MEMBER)
+    if key[:1] in (SCOPE, MEMBER):
+        start += 2 + int.from_bytes(key[start : start + 2])
+    try:
+        key[start:].decode("utf-8", "surrogatepass")
+    except UnicodeDecodeError:
+        return False
+    return len(key) >= start
+
+
 def count_key(prefix: bytes) -> bytes:
     """A further or member scope's last cell counts its keys, so that a lost one is noticed."""
     return prefix + b"\xfe"  # no UTF-8 has this byte

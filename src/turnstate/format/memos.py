@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from turnstate.format import layout
 from turnstate.format.codec import decode, encode
+from turnstate.format.shapes import misshapen
 
 MemoChanges = dict[tuple[bytes, str], bytes | None]
 """Encoded notes by their user's document and their key. `None` removes."""
@@ -29,7 +30,7 @@ class Memo(NamedTuple):
                 ends = time if memo.expires is None else memo.expires
                 if type(ends) is datetime and ends.tzinfo and type(memo.conversation or "") is str:
                     return memo
-        raise ValueError("It is not a note, with a text and a time.")
+        raise misshapen("A stored note")
 
     def is_shown(self, conversation: str | None, now: datetime) -> bool:
         """Within one conversation, or with `None` everywhere."""

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from turnstate.format.codec import decode, encode_unchecked
+from turnstate.format.shapes import checked
 
 Range = tuple[int, int]
 
@@ -27,7 +28,8 @@ def merged(ranges: Iterable[tuple[_Bound, _Bound]]) -> list[tuple[_Bound, _Bound
 
 
 def read_ranges(*raws: bytes | None) -> list[Range]:
-    return [(start, stop) for raw in raws if raw for start, stop in decode(raw)]
+    lists = (checked(decode(raw), list[Range], "A list of removed messages") for raw in raws if raw)
+    return [(start, stop) for ranges in lists for start, stop in ranges]
 
 
 def write_ranges(ranges: Iterable[Range]) -> bytes:

@@ -4,24 +4,35 @@ import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgpack
 
 from turnstate.backends.migrations import steps_after
 from turnstate.format import layout
 from turnstate.format.layout import Per
+from turnstate.format.shapes import Id, Time, checked, checker, misshapen
 
 RECEIPTS, RECEIPT_BYTES = 32, 4
 
-Changed = list[tuple[Per, str | None, list[str]]]
+
+def _has_its_name(change: Sequence[Any]) -> bool:
+    return change[1] is not None or change[0] in ("conversation", "user")
+
+
+Changed = list[Annotated[tuple[Per, Id | None, list[str]], _has_its_name]]
 """For each scope that a commit changed: whose it is, its name, and the keys."""
 
-Meta = Mapping[str, Sequence[bytes]]
+Meta = Mapping[str, Annotated[Sequence[bytes], lambda held: len(held) >= 2]]
 """For each key, its encoded value, and the digest of the user whose turn set it, if any."""
 NO_META: Meta = {}
 
-Undo = dict[bytes, bytes | None]
+Entries = Mapping[
+    Annotated[bytes, lambda key: layout.is_state_key(key.removesuffix(b"\xff"))], bytes
+]
+"""Of the `journal`."""
+
+Undo = dict[Annotated[bytes, layout.is_state_key], bytes | None]
 """What the cells that one commit changed held before it."""
 
 # Each step gives a head's fields in the next format. A document is migrated as it is read, and
@@ -71,10 +82,10 @@ class Head(NamedTuple):
     page: int = 0
     """The number of the journal's open page, which is `recent`."""
     page_id: bytes = b""
-    recent: Mapping[bytes, bytes] = {}
-    wiped: Sequence[int] = ()
+    recent: Entries = {}  # noqa: RUF012 (never changed)
+    wiped: Annotated[Sequence[int], lambda pair: len(pair) in (0, 2)] = ()
     """A version and its `end`, if all the hidden messages up to there have been forgotten."""
-    created: int = 0
+    created: Time = 0
     """When a conversation began. Zero leaves that to its first commit."""
     meta: Meta = NO_META
     lasts: int = 0
@@ -91,9 +102,14 @@ class Head(NamedTuple):
 
     @classmethod
     def of(cls, fields: list[Any], what: Callable[[], str]) -> "Head":
+        """Raises `TypeError` if it is none."""
+        if type(fields) is not list:
+            raise TypeError
         found = fields[_FORMAT_FIELD] if len(fields) > _FORMAT_FIELD else 1
         for step in steps_after(what(), found, _MIGRATIONS) if found != FORMAT else ():
             fields = step(fields)
+        if not checker(Head)(fields) or len(fields) <= _FORMAT_FIELD:
+            raise TypeError
         return cls(*fields[: len(cls._fields)])
 
 
@@ -107,7 +123,7 @@ class Byline(NamedTuple):
     """The numbers of the earlier messages that it comes from."""
     is_summary: bool
     """A summary goes with its commit's user and with any of theirs; a repeat is just theirs."""
-    time: int | None = None
+    time: Time | None = None
     """When it was said, if not at its commit."""
     meta: bytes | None = None
 
@@ -120,9 +136,9 @@ class Commit(NamedTuple):
     """The record of one version of a conversation."""
 
     stamp: bytes
-    time: int
-    user: str | None
-    turn_id: str | None
+    time: Time
+    user: Id | None
+    turn_id: Id | None
     finished: bool
     result: bytes | None
     start: int
@@ -133,11 +149,11 @@ class Commit(NamedTuple):
     size: int = 0
     """The bytes of the values, messages and result that it wrote to the conversation."""
     rewound_to: int | None = None
-    authored: Sequence[str] = ()
+    authored: Sequence[Id] = ()
     """The scopes that it changed as ones whose keys go with their authors."""
     bylines: Sequence[Byline] = ()
     """In order. Most messages have none."""
-    merged: Sequence[str] = ()
+    merged: Sequence[Id] = ()
     """The ids of the further messages that its turn was for."""
 
     def turn_ids(self) -> list[str]:
@@ -150,6 +166,16 @@ class Commit(NamedTuple):
             known = [Byline._make(each[: len(Byline._fields)]) for each in commit.bylines]
             return commit._replace(bylines=known)
         return commit
+
+
+def adds_up(fields: list[Any]) -> bool:
+    """Whether a commit's numbers fit one another."""
+    start, end = fields[6:8]
+    bylines = fields[13] if len(fields) > 13 else ()
+    for offset, first, stop, *_ in bylines:
+        if not (offset < end - start and first <= stop <= start):
+            return False
+    return bool(start <= end)
 
 
 class _Packer(threading.local):
@@ -172,3 +198,11 @@ def pack(record: object) -> bytes:
 
 def unpack(payload: bytes) -> Any:
     return msgpack.unpackb(payload, unicode_errors="surrogatepass")
+
+
+def unpacked(packed: bytes, shape: object, what: str) -> Any:
+    """A record within another."""
+    try:
+        return checked(unpack(packed), shape, what)
+    except ValueError:
+        raise misshapen(what) from None

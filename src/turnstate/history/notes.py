@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from turnstate.format.codec import decode, encode, encode_unchecked
+from turnstate.format.shapes import checked, misshapen
+from turnstate.history import note_shapes
 
 SUMMARY = "summary"
 STARTS = "starts"
@@ -15,6 +17,18 @@ LANDMARKS = "landmarks"
 DERIVED = "derived/"  # and a name: how many messages a value was worked out from, and the value
 NAMES = (SUMMARY, STARTS, PROVIDED, LANDMARKS)
 BUDGETS_KEPT = 4
+_SHAPES = {
+    SUMMARY: note_shapes.Summary,
+    STARTS: note_shapes.Starts,
+    LANDMARKS: note_shapes.Landmarks,
+    PROVIDED: note_shapes.Provided,
+}
+
+
+def fields_of(name: str, raw: bytes) -> Any:
+    """The note of that name as it is stored, or `CorruptRecord`."""
+    shape = note_shapes.Derived if name.startswith(DERIVED) else _SHAPES.get(name, Any)
+    return checked(decode(raw), shape, "A note on the history")
 
 
 class Summary(NamedTuple):
@@ -29,8 +43,11 @@ class Summary(NamedTuple):
     def load(cls, raw: bytes | None) -> "Summary | None":
         if raw is None:
             return None
-        text, covers, made_at, waits, earlier, *added = decode(raw)
-        return cls(text, covers, made_at, waits, cls.load(earlier), *added[:1])
+        text, covers, made_at, waits, earlier, *added = fields_of(SUMMARY, raw)
+        try:
+            return cls(text, covers, made_at, waits, cls.load(earlier), *added[:1])
+        except RecursionError:
+            raise misshapen("A summary") from None
 
     def dump(self) -> bytes:
         fields = [*self[:4], self.earlier and self.earlier.dump()]
@@ -69,7 +86,7 @@ class Starts(NamedTuple):
     def load(cls, raw: bytes | None) -> "Starts":
         if raw is None:
             return cls([])
-        recent, first_move, stale, *_ = decode(raw)
+        recent, first_move, stale, *_ = fields_of(STARTS, raw)
         return cls(list(map(Start.of, recent)), first_move, stale)
 
     def dump(self) -> bytes:
@@ -110,7 +127,7 @@ class Landmarks(NamedTuple):
     def load(cls, raw: bytes | None, length: int) -> "Landmarks":
         if raw is None:
             return cls([], length, {})
-        in_force, unsearched, calls, *_ = decode(raw)
+        in_force, unsearched, calls, *_ = fields_of(LANDMARKS, raw)
         found = {(position, nth): call for position, nth, call, *_ in calls}
         return cls([(position, key) for position, key, *_ in in_force], unsearched, found)
 
@@ -126,6 +143,13 @@ class Landmarks(NamedTuple):
         )
 
 
+def require_sound(name: str, raw: bytes) -> None:
+    if name == SUMMARY:
+        Summary.load(raw)
+    else:
+        fields_of(name, raw)
+
+
 def after_removal(notes: Mapping[str, bytes], first: int, length: int) -> dict[str, bytes]:
     """The notes that stay valid once messages were removed or changed.
 
@@ -135,7 +159,7 @@ def after_removal(notes: Mapping[str, bytes], first: int, length: int) -> dict[s
     kept = {
         name: raw
         for name, raw in notes.items()
-        if name not in NAMES and not (name.startswith(DERIVED) and decode(raw)[0] > first)
+        if name not in NAMES and not (name.startswith(DERIVED) and fields_of(name, raw)[0] > first)
     }
     if length == 0:
         return kept

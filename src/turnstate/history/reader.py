@@ -78,7 +78,7 @@ class Reader:
         known = Landmarks.load(self.note(LANDMARKS), self.stored)
         if known.unsearched:
             found: list[tuple[int, str]] = []
-            for start in range(0, known.unsearched, _AT_ONCE):
+            for start in range(0, min(known.unsearched, self.stored), _AT_ONCE):
                 raws = await self.raws(start, min(known.unsearched, start + _AT_ONCE))
                 found += landmarks.in_force_among(raws, start)
             known = Landmarks(found + known.in_force, 0, known.calls)

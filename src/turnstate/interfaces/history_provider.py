@@ -14,7 +14,7 @@ from turnstate.format.scalars import MarkedDict
 from turnstate.history import formats
 from turnstate.history.budget import MAX_BYTES, Budget, CountTokens, FormatName
 from turnstate.history.item import items_of
-from turnstate.history.notes import PROVIDED, STARTS, Starts
+from turnstate.history.notes import PROVIDED, STARTS, Starts, fields_of
 from turnstate.history.provenance import likeness_of
 from turnstate.history.reader import Reader, reading
 from turnstate.history.request import messages_of
@@ -133,7 +133,7 @@ class ChatHistoryProvider:
         timeline, raws = _timeline_of(turn)(), history + request
         reader = Reader(None, raws)
         length, checksum, starts, *_ = (
-            decode(raw) if (raw := timeline.note(PROVIDED)) else (0, 0, b"")
+            fields_of(PROVIDED, raw) if (raw := timeline.note(PROVIDED)) else (0, 0, b"")
         )
         if starts and checksum == _checksum(history[:length]):
             reader.set_note(STARTS, starts, quiet=True)

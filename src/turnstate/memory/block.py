@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from turnstate.format import records
+from turnstate.format.shapes import checker
 from turnstate.memory.passages import passages
 from turnstate.memory.terms import SCHEME, TERM_BITS, terms
 
@@ -55,7 +56,7 @@ class Block(NamedTuple):
         return len(self.rows) // ROW.itemsize
 
     def extended(self, more: Iterable[Said], stop: int) -> "Block":
-        authors, metas = self.authors.copy(), records.unpack(self.metas)
+        authors, metas = self.authors.copy(), self._metas()
         rows, postings, row = [], [], self.size
         for said in more:
             if said.author not in authors:
@@ -89,12 +90,21 @@ class Block(NamedTuple):
         return int(np.frombuffer(self.rows, ROW)["time"].max(initial=0))
 
     def meta(self, number: int) -> bytes | None:
-        raw: bytes | None = records.unpack(self.metas).get(str(number))
-        return raw
+        return self._metas().get(str(number))
 
     def record(self) -> object:
         return SCHEME, *self
 
     @classmethod
     def of(cls, record: list[Any]) -> "Block | None":
-        return cls._make(record[1 : 1 + len(cls._fields)]) if record[0] == SCHEME else None
+        """`None` for one that is of another scheme or is damaged, and so is made anew."""
+        scheme, *fields = record[: 1 + len(cls._fields)]
+        if scheme != SCHEME or not checker(Block)(fields):
+            return None
+        block = cls(*fields)
+        is_cut = len(block.rows) % ROW.itemsize or len(block.postings) % POSTING.itemsize
+        return None if is_cut else block
+
+    def _metas(self) -> dict[str, bytes]:
+        metas: dict[str, bytes] = records.unpacked(self.metas, dict[str, bytes], "A search index")
+        return metas

@@ -67,7 +67,8 @@ def _stored(seen: Seen, document: Document) -> Chat:
     blocks, stop = [], 0
     with suppress(CorruptRecord):
         while (key := terms_key(stop)) in document.cells:
-            if (block := Block.of(seen.envelope.unpack(key, document.cells[key]))) is None:
+            block = Block.of(seen.envelope.unpack(key, document.cells[key]))
+            if block is None or not stop < block.stop <= min(stop + BLOCK_MESSAGES, seen.head.end):
                 break
             blocks.append(block)
             stop = block.stop

@@ -13,7 +13,7 @@ from turnstate.memory import reading
 from turnstate.memory.corpus import Corpus, Place
 from turnstate.memory.embedder import Embedder
 from turnstate.memory.keeping import keep
-from turnstate.memory.passages import passages
+from turnstate.memory.passages import indexed, passages
 from turnstate.memory.segment import Piece
 from turnstate.memory.vectors import common_length, embedded
 from turnstate.turn.documents import Documents
@@ -99,7 +99,7 @@ class Embedding:
         for each in said:
             texts[each] = passages(reading.spoken(await anext(raws))[1])
         await anext(raws, None)
-        return [texts[place, number][passage] for place, number, passage in wanted]
+        return [indexed(texts[place, number], passage) for place, number, passage in wanted]
 
     def _is_current(self, envelope: Envelope, piece: Piece, document: Document) -> bool:
         """Whether the document still has the words that the piece was made from."""

@@ -111,7 +111,7 @@ def _likely(envelope: Envelope, cells: Mapping[bytes, bytes], phrase: Phrase) ->
         key: cells[key]
         for key, payload in (zip(cells, payloads, strict=True) if may_be or has_parts else ())
         if (may_be and phrase.may_be_in(payload))
-        or (has_parts and any(map(_has_parts, records.unpack(payload))))
+        or (has_parts and any(map(_has_parts, envelope.unpack(key, cells[key]))))
     }
 
 

@@ -1,5 +1,7 @@
 """Cuts a long text into passages, each of which is ranked, embedded and shown by itself."""
 
+from turnstate.format.shapes import misshapen
+
 LONGEST = 1000
 """In characters: about what a small embedding model reads."""
 
@@ -19,3 +21,10 @@ def passages(text: str) -> list[str]:
         start = stop
     found.append(text[start:].strip() if start else text)
     return [passage for passage in found if passage and not passage.isspace()]
+
+
+def indexed(found: list[str], place: int) -> str:
+    """The one of a message's passages that its index names."""
+    if place >= len(found):
+        raise misshapen("A stored message or its index")
+    return found[place]

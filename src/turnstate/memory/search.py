@@ -12,7 +12,7 @@ from turnstate.memory.cache import Cache
 from turnstate.memory.corpus import Corpus
 from turnstate.memory.embedder import Embedder
 from turnstate.memory.embedding import AT_ONCE, Embedding
-from turnstate.memory.passages import passages
+from turnstate.memory.passages import indexed, passages
 from turnstate.memory.period import Period
 from turnstate.memory.ranking import Ranked
 from turnstate.memory.vectors import embedded
@@ -63,7 +63,7 @@ async def _hits(documents: Documents, corpus: Corpus, best: list[Ranked]) -> lis
         else:
             (role, whole), meta = reading.spoken(next(raws)), block.meta(number)
             place = layout.id_of(name), corpus.chats[name].seen.position(number)
-            text = passages(whole)[passage]
+            text = indexed(passages(whole), passage)
             hits.append(
                 Hit("message", text, score, moment(time), role, *place, None, meta and decode(meta))
             )

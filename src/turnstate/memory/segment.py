@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from turnstate.format.index import Vectors
 from turnstate.format.ranges import Range
+from turnstate.format.shapes import LAST_TIME, misshapen
 from turnstate.memory.block import COUNT_BITS, MOST_COUNT, MOST_ROW, POSTING, ROW, TERM_SHIFT, Block
 from turnstate.memory.vectors import Matrix
 
@@ -48,6 +49,9 @@ class Segment:
         postings = np.frombuffer(bytearray().join([block.postings for block in blocks]), POSTING)
         counts = np.array([len(block.postings) for block in blocks], np.int64) // POSTING.itemsize
         postings += np.repeat(starts.astype(POSTING) << COUNT_BITS, counts)
+        times = rows["time"].view(np.uint64)
+        if _rows(postings).max(initial=-1) >= len(rows) or times.max(initial=0) > LAST_TIME:
+            raise misshapen("A search index")
         if not kept.all():
             postings = postings[kept[_rows(postings)]]
             postings -= (np.cumsum(~kept).astype(POSTING) << COUNT_BITS)[_rows(postings)]

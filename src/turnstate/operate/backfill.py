@@ -66,6 +66,7 @@ EXPIRED = Backfilled(False, 0, 0, has_expired=True)
 async def backfill(
     documents: Documents, wanted: Conversation, terms: Terms, engine: Engine
 ) -> Backfilled:
+    messages = _dated(wanted)
     if terms.has_expired(max(filter(None, wanted.times), default=None)):
         return EXPIRED
     database, namespace, settings = engine.database, documents.namespace, engine.database.settings
@@ -87,7 +88,6 @@ async def backfill(
             _require_same_user(wanted, view, document)
             _require_same_start(wanted, await history.read(0, min(had, len(wanted.messages))))
         cuts = pairwise([had, *(end for end in wanted.ends if end > had)])
-        messages = _dated(wanted)
         exchanges = [messages[start:stop] for start, stop in cuts]
         if document is None and not exchanges:
             exchanges = [[]]  # so that it exists

@@ -13,6 +13,7 @@ from turnstate.format.item import Item
 from turnstate.format.layout import ERASED_KEY
 from turnstate.format.ranges import Ranges
 from turnstate.format.records import Head
+from turnstate.history import notes
 from turnstate.turn.documents import ALL_CELLS, Changed, Documents, Progress
 
 _REST = ALL_CELLS._replace(low=layout.EAGER_SPAN.high)
@@ -157,7 +158,11 @@ class _Inspection:
             self._uncounted[kinds.key_prefix(key)] += 1
 
     def _parse(self, key: bytes, stored: bytes) -> Any:
-        return kinds.kind_of(key).parse(self._envelope.unwrap(key, stored))
+        kind, envelope = kinds.kind_of(key), self._envelope
+        record = envelope.unpack(key, stored) if kind.shape else envelope.unwrap(key, stored)
+        if key[:1] == layout.NOTES:
+            notes.require_sound(layout.id_of(key), record)
+        return kind.parse(record)
 
     def _count(self, key: bytes, stored: bytes) -> None:
         found = self._uncounted.pop(prefix := kinds.key_prefix(key), 0)

@@ -112,8 +112,10 @@ class _Eraser:
     async def _erase_from(self, held: Held, document: Document) -> None:
         documents, report, whose = self._documents, self._report, Authorship(self._user)
         head, conversation = documents.head(document), layout.id_of(document.name)
+        envelope, end = documents.envelope(document.name), 0
         scopes: dict[str | None, None] = {}
         async for version, commit in documents.commits(document, head.version):
+            end = envelope.end_of(commit, version, head, end)
             whose.add(version, commit)
             if commit.user == self._user:
                 self._found_earlier |= commit.time <= self._began

@@ -7,7 +7,6 @@ from collections.abc import AsyncIterable, AsyncIterator, Iterable
 from turnstate.errors import CorruptRecord, InvalidExport
 from turnstate.format import kinds, layout
 from turnstate.format.agenda import carrying
-from turnstate.format.codec import decode
 from turnstate.format.export_lines import FORMAT
 from turnstate.format.export_record import Record
 from turnstate.format.layout import ERASED_KEY
@@ -18,7 +17,6 @@ from turnstate.turn.documents import Changed
 
 Lines = Iterable[bytes] | Iterable[str] | AsyncIterable[bytes]
 
-_NOTES = {notes.SUMMARY: notes.Summary.load, notes.STARTS: notes.Starts.load}
 _BLANK = (b"", "", codecs.BOM_UTF8, "\ufeff")
 
 
@@ -81,7 +79,10 @@ class Reader:
                 raise TypeError(f"A line must be bytes, not {type(line).__name__}.")
             self._number += 1
             if line.strip() not in _BLANK:
-                return Record(line)
+                try:
+                    return Record(line)
+                except MemoryError:  # it may be sound, so no limit refuses it beforehand
+                    raise ValueError("There is not enough memory to read it.") from None
 
     def _bad(self, error: ValueError) -> InvalidExport:
         return InvalidExport(
@@ -157,8 +158,8 @@ class _Tally:
         self._cells.add((cell.key, cell.before))
         if cell.key[:1] == layout.NOTES and cell.raw is not None:
             try:
-                _NOTES.get(kinds.split_key(cell.key)[1], decode)(cell.raw)
-            except (ValueError, TypeError, CorruptRecord):
+                notes.require_sound(kinds.split_key(cell.key)[1], cell.raw)
+            except CorruptRecord:
                 raise ValueError("Its 'value' is not such a note.") from None
         if cell.key[:1] == layout.QUEUE:
             item = carrying.parsed(name, cell.raw or b"")[0]

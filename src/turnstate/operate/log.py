@@ -73,10 +73,11 @@ class _Source:
         """No chunk that has one of these messages ends past `reach`."""
         span = Span(layout.chunk_key(ranges[0][0] + 1), layout.chunk_key(reach + 1))
         found = chunks.numbered(self.envelope, (await self.read([span], [])).cells)
-        numbers = [number for start, stop in ranges for number in range(start, stop)]
-        if not all(number in found for number in numbers):
-            raise self.envelope.damaged(b"", "counts messages that are missing")
-        return decode_many([found[number] for number in numbers])
+        try:
+            raws = [found[number] for start, stop in ranges for number in range(start, stop)]
+        except KeyError:
+            raise self.envelope.damaged(b"", "counts messages that are missing") from None
+        return decode_many(raws)
 
 
 class BaseVersion:

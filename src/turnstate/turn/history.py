@@ -13,7 +13,7 @@ from turnstate.format.details import detailed
 from turnstate.format.records import microseconds, moment
 from turnstate.history import compaction, sdk
 from turnstate.history.budget import MAX_BYTES, Budget, CountTokens, FormatName
-from turnstate.history.notes import DERIVED
+from turnstate.history.notes import DERIVED, fields_of
 from turnstate.history.reader import Reader, reading
 from turnstate.history.timeline import Credit, Timeline
 from turnstate.history.window import choose_window
@@ -231,7 +231,9 @@ class History:
     def derived(self) -> dict[str, Any]:
         """What `derive` was given and still holds, by name."""
         notes = self._timeline().notes()
-        return {n[len(DERIVED) :]: decode(notes[n])[1] for n in notes if n.startswith(DERIVED)}
+        return {
+            n[len(DERIVED) :]: fields_of(n, notes[n])[1] for n in notes if n.startswith(DERIVED)
+        }
 
 
 class SyncHistory:

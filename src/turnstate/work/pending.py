@@ -8,11 +8,12 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from turnstate.backends.contract import Document, Load
 from turnstate.format import layout
-from turnstate.format.agenda.agenda import Agenda, unpack_body
+from turnstate.format.agenda.agenda import Agenda
 from turnstate.format.agenda.excerpt import ITEMS
 from turnstate.format.codec import decode
-from turnstate.format.item import Item, identity
+from turnstate.format.item import Item, identity, unpack_body
 from turnstate.format.records import moment
+from turnstate.format.shapes import LAST_TIME
 from turnstate.turn.documents import Documents
 from turnstate.turn.orders import Order
 from turnstate.work.posting import apply
@@ -89,7 +90,7 @@ async def _listed(documents: Documents, agenda: Document, item: Item) -> Pending
         item.id,
         item.key,
         None if raw is None else decode(raw),
-        moment(due) if due else None,
+        moment(min(due, LAST_TIME)) if due else None,
         item.attempts,
         item.error,
         item.is_parked,

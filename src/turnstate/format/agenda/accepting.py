@@ -48,7 +48,7 @@ def cancel(user: str | None, key: str, agenda: Agenda) -> None:
         cells = list(filter(None, [agenda.get(key_entry(user, key))]))
     agenda.need(cells)
     for cell in cells:
-        withdraw(agenda.get(cell), agenda)
+        withdraw(agenda.required(cell), agenda)
 
 
 def answer(question_id: str, value: bytes, by: str, trace: str | None, agenda: Agenda) -> bool:

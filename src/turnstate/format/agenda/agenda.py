@@ -12,7 +12,7 @@ from turnstate.backends.contract import Span, Write
 from turnstate.format import layout, records
 from turnstate.format.agenda.due import Band, Due
 from turnstate.format.agenda.excerpt import Excerpt, Unread
-from turnstate.format.item import NEVER, Body, Item, StepRecord
+from turnstate.format.item import NEVER, Body, Item, StepRecord, unpack_body
 from turnstate.format.records import RECEIPT_BYTES, RECEIPTS
 
 _SHORT_BODY = 1024
@@ -70,7 +70,7 @@ class Agenda:
         """The item that an index entry leads to, unless it has expired."""
         if (cell := self.get(entry)) is None:
             return None
-        item: Item = self._required(cell)
+        item: Item = self.required(cell)
         if item.has_expired(self.now):
             self.remove(item)
             return None
@@ -87,16 +87,16 @@ class Agenda:
         self.need(layout.BODY + item.identity for item in items if item.body is None)
         return [
             unpack_body(
-                self._required(layout.BODY + item.identity) if item.body is None else item.body
+                self.required(layout.BODY + item.identity) if item.body is None else item.body
             )
             for item in items
         ]
 
     def steps(self, item: Item) -> list[StepRecord]:
         self.need(keys := item.step_keys())
-        return [StepRecord(*self._required(key)[:3]) for key in keys]
+        return [StepRecord(*self.required(key)[:3]) for key in keys]
 
-    def _required(self, key: bytes) -> Any:
+    def required(self, key: bytes) -> Any:
         if (record := self.get(key)) is None:
             raise self.before.envelope.damaged(key, "is missing")
         return record
@@ -231,7 +231,3 @@ class Agenda:
 
 
 Edit = Callable[[Agenda], Any]
-
-
-def unpack_body(packed: bytes) -> Body:
-    return Body(*records.unpack(packed)[:2]) if packed else Body()

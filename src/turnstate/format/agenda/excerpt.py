@@ -34,10 +34,11 @@ class Unread(Exception):
 
 def parsed(envelope: Envelope, key: bytes, stored: bytes) -> Any:
     record = envelope.unpack(key, stored)
-    try:
-        return Item.of(record) if key < ITEMS.high else record
-    except TypeError:
-        raise envelope.damaged(key, "is not such a record") from None
+    if key >= ITEMS.high:
+        return record
+    if (item := Item.of(record)).cell != key:
+        raise envelope.damaged(key, "is out of place")
+    return item
 
 
 class Excerpt:
