@@ -11,7 +11,7 @@ from typing import Any
 
 from turnstate import Turn
 
-_QUIET_ROUNDS = 12  # of the loop, after which LangGraph has no more calls on their way
+_QUIET_ROUNDS = 24  # of the loop, after which LangGraph has no more calls on their way
 _LONGEST_SECONDS = 0.01
 
 
@@ -26,7 +26,7 @@ class Saves:
 
     async def share(self, turn: Turn[Any], *, has_writes: bool, may_lag: bool) -> None:
         mine = self._calls = self._calls + 1
-        self._quiet = 0
+        self._quiet = 0 if has_writes or may_lag else _QUIET_ROUNDS  # the graph waits for this one
         self._is_due |= has_writes
         if may_lag and not has_writes:
             if not self._is_due:
