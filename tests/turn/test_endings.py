@@ -97,9 +97,10 @@ def test_ctrl_c_at_any_call_of_a_blocking_turn_leaves_nothing_held(open_store):
     def interrupted_at(step):
         calls = 0
 
-        def count(frame, event, _):
+        def count(frame, event, function):
             nonlocal calls
-            if event in ("call", "c_return"):  # where Python looks for signals
+            # Where Python looks for signals, which is not between a lock's entry and its block.
+            if event == "call" or (event == "c_return" and function.__name__ != "__enter__"):
                 calls += 1
                 if calls == step:
                     raise KeyboardInterrupt

@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from difflib import SequenceMatcher
-from itertools import accumulate, islice
-from os.path import commonprefix
+from itertools import accumulate, islice, takewhile
+from operator import eq
 from typing import Any
 
 MOST_SPOTS = 8
@@ -69,8 +69,8 @@ def _cut(ours: list[str], theirs: list[str]) -> tuple[int, int] | None:
 
 def _shared_ends(one: Any, other: Any) -> tuple[int, int]:
     """How long the start is that two sequences share, and the end."""
-    start = len(commonprefix([one, other]))  # noqa: RUF071 - these are no paths
-    return start, len(commonprefix([one[start:][::-1], other[start:][::-1]]))  # noqa: RUF071
+    start = sum(takewhile(bool, map(eq, one, other)))
+    return start, sum(takewhile(bool, map(eq, reversed(one[start:]), reversed(other[start:]))))
 
 
 def _around(text: str, start: int, stop: int, more: str) -> str:

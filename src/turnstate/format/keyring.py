@@ -30,7 +30,8 @@ def _key_bytes(key: object) -> bytes:
     if isinstance(key, bytes) and len(key) == _KEY:
         return key
     try:
-        raw = base64.b64decode(key.strip(), b"-_", validate=True)
+        text = key if isinstance(key, str) else key.decode()
+        raw = base64.b64decode(text.strip().replace("-", "+").replace("_", "/"), validate=True)
     except ValueError:
         raw = b""
     if len(raw) != _KEY:

@@ -65,7 +65,7 @@ class Medium(NamedTuple):
             return (self.data or b"")[:limit]
         data = self.data if limit is None else self.data[: limit // 3 * 4]
         try:
-            return b64decode(data + "==", altchars=b"-_")
+            return b64decode(data.replace("-", "+").replace("_", "/") + "==")
         except (binascii.Error, ValueError):
             return b""
 

@@ -41,7 +41,7 @@ class Erasure:
     """Those of `redacted` in which a turn with no user stored a person's words. These stay."""
     pending: int = 0
     """How many of their messages, timers, questions and replies had yet to be done."""
-    bytes_remain: bool = False
+    bytes_remain: bool = field(default=False, compare=False)
     """Whether erased bytes are still in the database's files, until a long reader lets go."""
 
 

@@ -56,8 +56,9 @@ class ConversationInfo(_Fields):
 def place_of(cursor: str) -> Place:
     if not isinstance(cursor, str):
         raise TypeError(f"after must be a conversation's cursor, not {type(cursor).__name__}.")
+    plain = cursor.replace("-", "+").replace("_", "/")
     try:
-        raw = base64.b64decode(cursor + "=" * (-len(cursor) % 4), b"-_", validate=True)
+        raw = base64.b64decode(plain + "=" * (-len(plain) % 4), validate=True)
     except ValueError:
         raw = b""
     updated, name = int.from_bytes(raw[:8]), raw[8:]
