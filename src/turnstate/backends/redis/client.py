@@ -80,8 +80,7 @@ class Link(Connection):
             or self._writer.is_closing()
         ):
             return False
-        for piece in self.pack_commands(commands):
-            self._writer.write(piece)
+        self._writer.writelines(self.pack_commands(commands))
         return True
 
     def abort(self, failure: Exception | None = None) -> None:
