@@ -63,6 +63,8 @@ def running(store: Store | SyncStore, *, port: int = 0) -> Iterator[str]:
     )
     server = uvicorn.Server(config)
     with socket.create_server(("127.0.0.1", port)) as listener:
+        # asyncio sets this only on its own sockets. Without it, each page waits 40 ms for an ACK.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         url = f"http://127.0.0.1:{listener.getsockname()[1]}{root}/"
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
