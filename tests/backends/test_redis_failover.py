@@ -97,10 +97,16 @@ def new_sentinel(primary):
     return RedisSentinel(primary, *lines, requirepass="watch")
 
 
+def is_primary(server):
+    with suppress(redis.ConnectionError):  # a Sentinel cuts off its clients as it promotes it
+        return b"role:master" in server.command("INFO")
+    return False
+
+
 async def promote(replica, sentinel):
     """It refuses until it has heard from the replica, and may give up half way."""
     async with asyncio.timeout(60):
-        while b"role:master" not in replica.command("INFO"):
+        while not is_primary(replica):
             with suppress(redis.ResponseError):
                 sentinel.command("SENTINEL", "FAILOVER", "bots")
             await asyncio.sleep(0.05)
