@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import chain, islice
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 from turnstate import ConversationInfo, Hit, TurnstateError
 from turnstate.arguments import MAX_ID_BYTES
@@ -12,6 +12,7 @@ from turnstate.display import matching
 from turnstate.history.transcript import describe
 from turnstate.sync import SyncStore
 from turnstate.ui import state
+from turnstate.ui.listing import Listing
 
 T = TypeVar("T")
 
@@ -30,16 +31,6 @@ class Row:
     messages: int = 0
     last_words: str = ""
     problem: str | None = None
-
-
-@dataclass
-class Listing(Generic[T]):
-    rows: list[T] = field(default_factory=list)
-    has_more: bool = False
-    problem: str | None = None
-
-    def __bool__(self) -> bool:
-        return bool(self.rows or self.problem)
 
 
 @dataclass
@@ -105,14 +96,7 @@ def _without_turns(store: SyncStore, text: str) -> Iterator[Row]:
 
 
 def _listing(found: Iterator[T], most: int = PAGE) -> Listing[T]:
-    listing = Listing[T]()
-    try:
-        for each in islice(found, most):
-            listing.rows.append(each)
-        listing.has_more = next(found, None) is not None
-    except TurnstateError as error:
-        listing.problem = str(error)
-    return listing
+    return Listing[T]().take(found, most)
 
 
 def _row(store: SyncStore, info: ConversationInfo) -> Row:

@@ -105,7 +105,7 @@ class Pages:
     def _home(self, store: SyncStore, request: Request) -> Response:
         skip = _number(request, "skip") or 0
         listing = finding.latest(store, None, skip)
-        work = None if listing or skip else waiting.page(store, None, False, 0).items
+        work = None if listing or skip else waiting.page(store, None, False, 0).rows
         return self._page("home.html", listing=listing, skip=skip, has_work=bool(work))
 
     def _user(self, store: SyncStore, request: Request) -> Response:
@@ -133,7 +133,7 @@ class Pages:
 
     def _conversation(self, store: SyncStore, request: Request) -> Response:
         work = waiting.in_conversation(store, id := _id(request, "id"))
-        if work.items and not store.read(id).version:
+        if work.rows and not store.read(id).version:
             return self._pending(store, request, is_all=True)
         newest, at = _locate(store, request)
         try:
