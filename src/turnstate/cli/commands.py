@@ -124,10 +124,8 @@ def where(store: turnstate.Store) -> str:
     return f"namespace {namespace_of(store)!r} of {location_of(store)}"
 
 
-def require_conversation(
-    store: turnstate.Store, conversation: str, user: str | None = None
-) -> SyncSnapshot[Any]:
-    snapshot = store.sync.read(conversation, user=user)
+def require_conversation(store: turnstate.Store, conversation: str) -> SyncSnapshot[Any]:
+    snapshot = store.sync.read(conversation)
     if not snapshot.version:
         raise no_such_conversation(conversation)
     return snapshot

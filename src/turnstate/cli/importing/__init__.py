@@ -111,10 +111,7 @@ def import_(
             entries = files.read(chain([first], found), owners)
         else:
             entries = _read(source, file, types or (), owners, Target(store, terms), report)
-        try:
-            tally = load(store, entries, terms)
-        except ModuleNotFoundError as error:
-            raise Failure(str(error)) from None
+        tally = load(store, entries, terms)
     unit = "checkpoint" if source is Source.LANGGRAPH else "turn"
     terminal.say(_summary(tally, unit, dry_run))
     if tally.refused:

@@ -35,7 +35,7 @@ async def overview(snapshot: Snapshot[Any], root: TurnState, stand_in: str) -> O
     for _, channel, value in await thread.writes(stops, lend=False):
         state.setdefault(channel, []).extend(value if type(value) in (list, tuple) else [value])
     await thread.visit_subgraphs_of(latest)
-    deltas = latest.record["metadata"].get("counters_since_delta_snapshot", ())
+    deltas = latest.metadata.get("counters_since_delta_snapshot", ())
     return Overview(state | dict.fromkeys(deltas, _DELTAS), None if deltas else thread.numbers)
 
 
@@ -60,7 +60,7 @@ class _WithoutMessages(Thread):
         while namespace is not None:
             log = await self.log(namespace)
             last = await log.latest()
-            if not last or last.record["metadata"].get("parents", {}).get("") != latest.id:
+            if not last or last.metadata.get("parents", {}).get("") != latest.id:
                 return
             await self.values(log, last)
             self.pending(last)
